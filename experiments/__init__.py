@@ -1,0 +1,1 @@
+"""One absl binary per study: python -m experiments.NAME --help."""

@@ -1,0 +1,1 @@
+"""Stateful shells around the functional core: they validate, name classes, save and load."""

@@ -1,0 +1,1 @@
+"""The patch that needs no change point and no tuning."""

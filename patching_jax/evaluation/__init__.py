@@ -1,0 +1,1 @@
+"""Test-then-train evaluation, metrics, statistics and sweeps."""

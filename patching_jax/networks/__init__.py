@@ -1,0 +1,1 @@
+"""Base networks: architectures, training, inner layers, and outside models as bases."""

@@ -1,0 +1,72 @@
+"""One self-contained HTML page. Every string passed in is escaped, so names stay text."""
+
+import base64
+import html
+import io
+from collections.abc import Iterable, Sequence
+from typing import NewType
+
+import matplotlib
+from matplotlib.figure import Figure
+
+Html = NewType("Html", str)
+
+_STYLE = """
+body { font: 16px/1.5 system-ui, sans-serif; color: #1c2330; background: #fff;
+       max-width: 66rem; margin: 2rem auto; padding: 0 1rem; }
+h1 { font-size: 1.7rem; line-height: 1.2; } h2 { font-size: 1.2rem; margin-top: 2.2rem; }
+figure { margin: 1rem 0; } img { max-width: 100%; }
+figcaption { color: #556; font-size: .9rem; }
+.table { overflow-x: auto; }
+table { border-collapse: collapse; font-size: .9rem; font-variant-numeric: tabular-nums; }
+th, td { padding: .3rem .6rem; border-bottom: 1px solid #dde; text-align: right; }
+td { white-space: nowrap; } th { vertical-align: bottom; border-bottom-color: #889; }
+th:first-child, td:first-child { text-align: left; } tbody tr:hover { background: #f3f5f9; }
+"""
+
+
+def document(title: str, blocks: Iterable[Html]) -> str:
+    """The whole page."""
+    return (
+        '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
+        f"{_tag('title', title)}\n<style>{_STYLE}</style>\n{_tag('h1', title)}\n"
+        + "\n".join(blocks)
+        + "\n</html>\n"
+    )
+
+
+def heading(text: str) -> Html:
+    """A section heading."""
+    return _tag("h2", text)
+
+
+def paragraph(text: str) -> Html:
+    """A paragraph of plain text."""
+    return _tag("p", text)
+
+
+def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> Html:
+    """A table whose cells are shown with `format`."""
+    head = "".join(_tag("th", cell) for cell in header)
+    body = "\n".join(f"<tr>{''.join(_tag('td', cell) for cell in row)}</tr>" for row in rows)
+    return Html(
+        f'<div class="table"><table><thead><tr>{head}</tr></thead>\n'
+        f"<tbody>{body}</tbody></table></div>"
+    )
+
+
+def figure(plot: Figure, caption: str) -> Html:
+    """A plot as an embedded SVG image; the same plot always gives the same bytes."""
+    svg = io.BytesIO()
+    with matplotlib.rc_context({"svg.hashsalt": "patching-jax"}):
+        plot.savefig(svg, format="svg", metadata={"Date": None})
+    source = f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
+    return Html(
+        f'<figure><img src="{source}" alt="{html.escape(caption)}">'
+        f"{_tag('figcaption', caption)}</figure>"
+    )
+
+
+def _tag(name: str, content: object) -> Html:
+    return Html(f"<{name}>{html.escape(format(content))}</{name}>")

@@ -1,0 +1,1 @@
+"""Atomic writes, the cache, downloads and the versioned state format."""

@@ -1,0 +1,87 @@
+"""The one format for stored state: a safetensors file with a JSON header and a checksum.
+
+docs/state-format.md describes it. Nothing in a file is ever executed.
+"""
+
+import contextlib
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import filelock
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from patching_jax.errors import InputError
+from patching_jax.storage import atomic, trees
+
+FORMAT = 1
+_HEADER = "patching_jax"
+
+
+class Stored(NamedTuple):
+    """The content of a state file: JSON values, and arrays for `trees.restore`."""
+
+    meta: dict[str, Any]
+    arrays: dict[str, np.ndarray]
+
+
+def save(path: Path, kind: str, meta: Mapping[str, Any], tree: Any) -> None:
+    """Writes `meta` (JSON values) and the pytree `tree` as a state of `kind`, atomically."""
+    arrays = trees.flatten(tree)
+    header = {"format": FORMAT, "kind": kind, "meta": json.loads(json.dumps(meta))}
+    header["sha256"] = _checksum(header, arrays)
+    atomic.write(path, safetensors.numpy.save(arrays, {_HEADER: json.dumps(header)}))
+
+
+def load(path: Path, kind: str) -> Stored:
+    """Reads a state of `kind`, and refuses one that is damaged, newer, or of another kind."""
+    if not path.is_file():
+        raise InputError(f"There is no state file at {path}.")
+    damaged = f"{path} is damaged, or is not a patching-jax state"
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            header = json.loads((file.metadata() or {})[_HEADER])
+            newer = header["format"] > FORMAT
+            arrays = {} if newer else {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{damaged} ({error}). Restore it from a copy.") from error
+    if newer:
+        raise InputError(
+            f"{path} is in format {header['format']}, newer than format {FORMAT}, which this "
+            "version reads. Upgrade patching-jax."
+        )
+    if header.pop("sha256", None) != _checksum(header, arrays):
+        raise InputError(f"{damaged} (its checksum does not match). Restore it from a copy.")
+    if header["kind"] != kind:
+        raise InputError(f"{path} holds the state of a {header['kind']}, not of a {kind}.")
+    return Stored(header["meta"], arrays)
+
+
+@contextlib.contextmanager
+def sole_writer(path: Path) -> Iterator[None]:
+    """Holds the right to write the state at `path`, or refuses if another writer has it.
+
+    The operating system drops the lock when its holder dies. A thread may nest these blocks.
+    """
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(path.with_name(f".{path.name}.lock"), is_singleton=True)
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise InputError(
+            f"Another writer is using the state {path}. Wait for it to end, or use another path."
+        ) from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _checksum(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> str:
+    content = json.dumps(header, sort_keys=True) + trees.digest(dict(arrays))
+    return hashlib.sha256(content.encode()).hexdigest()

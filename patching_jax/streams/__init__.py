@@ -1,0 +1,1 @@
+"""Data sets, drift scenarios, and readers for users' files."""
