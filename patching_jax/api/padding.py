@@ -1,0 +1,31 @@
+"""A few fixed array sizes, so that ever-changing batches do not compile ever-new programs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+SIZES = (1, 16, 64, 256, 1024)
+
+
+def pieces(rows: int, most: int = SIZES[-1]) -> list[slice]:
+    """Consecutive slices of at most `most` rows that cover `rows` rows."""
+    return [slice(start, min(start + most, rows)) for start in range(0, rows, most)]
+
+
+def pad_rows(array: np.ndarray, sizes: Sequence[int] = SIZES) -> np.ndarray:
+    """`array` `[n, ...]` with rows of zeros added, up to the first of `sizes` that holds it."""
+    return pad_to(array, next(size for size in sizes if size >= len(array)))
+
+
+def pad_to(array: np.ndarray, size: int, axis: int = 0) -> np.ndarray:
+    """`array` with zeros added at the end of `axis`, up to `size`."""
+    if array.shape[axis] == size:
+        return array
+    shape = list(array.shape)
+    shape[axis] = size - shape[axis]
+    return np.concatenate([array, np.zeros(shape, array.dtype)], axis)
+
+
+def capacity(count: int, least: int = 4) -> int:
+    """The power of two, `least` or more, that holds `count` things."""
+    return max(least, 1 << (count - 1).bit_length())
