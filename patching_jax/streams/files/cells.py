@@ -1,0 +1,99 @@
+"""The meaning of one cell: a number, a name, or nothing."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable
+
+import numpy as np
+
+_MISSING = frozenset(["", "?", "-", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n"])
+_WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(_MISSING, math.nan)
+# "None" and "NA" are common names of classes, so fewer spellings mean "no name".
+_NAMELESS = frozenset(["?", "nan", "NaN"])
+_INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\ufeff"))
+_WHOLE = re.compile(r"(-?\d+)[.,]0+")
+_EXPONENT = re.compile(r"-?\d\.\d+[eE][-+]\d\d")
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+
+
+def _grammar(decimal: str, grouping: str) -> re.Pattern[str]:
+    grouped = rf"[1-9]\d{{0,2}}(?:[{grouping} '\u2019]\d{{3}})+"
+    digits = rf"(?:{grouped}|\d+)(?:[{decimal}]\d*)?|[{decimal}]\d+"
+    return re.compile(rf"[-+]?(?:(?:{digits})(?:e[-+]?\d+)?|inf|infinity)")
+
+
+_GRAMMARS = {".": _grammar(".", ","), ",": _grammar(",", ".")}
+
+
+def number(cell: object, decimal: str = ".") -> float | None:
+    """The value of `cell`: NaN if it is empty, and None if it is text."""
+    if not isinstance(cell, str):
+        return float(cell)  # type: ignore[arg-type]
+    text = cell if cell.isascii() else unicodedata.normalize("NFKC", cell).replace("\u2212", "-")
+    text = text.strip().lower()
+    if text in _WORDS:
+        return _WORDS[text]
+    if not _GRAMMARS[decimal].fullmatch(text):
+        return None
+    grouping = "," if decimal == "." else "."
+    return float(re.sub(f"[{grouping} '\u2019]", "", text).replace(",", "."))
+
+
+def plain_numbers(cells: np.ndarray, decimal: str) -> np.ndarray | None:
+    """`cells` as float64 if that takes no more than `float`, which is most files and fast."""
+    if cells.dtype != object:
+        return cells.astype(np.float64)
+    # `float` would read 1_2 as twelve, and 1.234 as a fraction whatever the decimal mark.
+    text = "".join(cell for cell in cells.flat if type(cell) is str)
+    if "_" in text or (decimal == "," and "." in text):
+        return None
+    try:
+        return cells.astype(np.float64)
+    except ValueError:
+        return None
+
+
+def decimal_votes(cells: Iterable[str]) -> tuple[int, int, list[str]]:
+    """How many `cells` need a decimal point, how many a comma, and those that either changes."""
+    points, commas, ambiguous = 0, 0, []
+    for cell in cells:
+        if "." in cell or "," in cell:
+            as_point, as_comma = number(cell, "."), number(cell, ",")
+            if as_point is not None and as_comma is not None:
+                ambiguous.append(cell)
+            else:
+                points += as_point is not None
+                commas += as_comma is not None
+    return points, commas, ambiguous
+
+
+def tidy(text: str) -> str:
+    """`text` without the differences that nobody can see, and without the guard of `guarded`."""
+    text = unicodedata.normalize("NFC", text.translate(_INVISIBLE)).strip()
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
+
+
+def name(cell: object) -> str:
+    """`cell` as the name of a class or category, or "" if it has none. 3.0 is "3"; 03 is "03"."""
+    if isinstance(cell, float | np.floating):
+        return "" if math.isnan(cell) else str(int(cell) if cell.is_integer() else cell)
+    text = tidy(cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell))
+    if whole := _WHOLE.fullmatch(text):
+        return whole[1]
+    if _EXPONENT.fullmatch(text):  # As numpy.savetxt writes integers.
+        return name(float(text))
+    return "" if text in _NAMELESS else text
+
+
+def names(cells: np.ndarray) -> np.ndarray:
+    """The `name` of each of `cells` `[n]`, as objects."""
+    values = cells.tolist()
+    known = {value: name(value) for value in set(values)}
+    return np.array([known[value] for value in values], dtype=object)
+
+
+def guarded(text: str) -> str:
+    """`text` for a CSV file, with an apostrophe if a spreadsheet would run it as a formula."""
+    is_formula = _FORMULA.match(text) and len(text) > 1 and number(text) is None
+    return f"'{text}" if is_formula else text

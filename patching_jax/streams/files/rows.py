@@ -1,0 +1,59 @@
+"""Rows as every reader delivers them, and their regrouping into batches."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+UNLABELLED = ""
+
+
+class Rows(NamedTuple):
+    """Consecutive rows of a stream.
+
+    Attributes:
+        x: `[n, ...]`, float32 features or uint8 images.
+        labels: `[n]` objects, the name of each row's class or `UNLABELLED`.
+        ids: `[n]`, each row's position in its file from 0, or each image's path.
+        filled: `[n]`, how many empty cells of each row were filled.
+    """
+
+    x: np.ndarray
+    labels: np.ndarray
+    ids: np.ndarray
+    filled: np.ndarray
+
+    @property
+    def size(self) -> int:
+        """The number of rows."""
+        return len(self.ids)
+
+    @property
+    def labelled(self) -> np.ndarray:
+        """`[n]` bool, true where a row has a label."""
+        return self.labels != UNLABELLED
+
+    def take(self, index: slice | np.ndarray) -> "Rows":
+        """The rows at `index`."""
+        return Rows(*(field[index] for field in self))
+
+
+def join(parts: Sequence[Rows]) -> Rows:
+    """All of `parts`, of which there is at least one."""
+    return Rows(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def batches(chunks: Iterable[Rows], size: int) -> Iterator[Rows]:
+    """The rows of `chunks`, `size` at a time. The last batch may be short."""
+    held: list[Rows] = []
+    count = 0
+    for chunk in chunks:
+        held.append(chunk)
+        count += chunk.size
+        if count >= size:
+            rows, whole = join(held), count - count % size
+            for start in range(0, whole, size):
+                yield rows.take(slice(start, start + size))
+            held, count = [rows.take(slice(whole, None))], count - whole
+    if count:
+        yield join(held)
