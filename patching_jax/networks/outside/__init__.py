@@ -1,0 +1,1 @@
+"""Models made elsewhere, as bases: Flax modules, ONNX files and plain functions."""
