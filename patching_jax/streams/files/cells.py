@@ -95,5 +95,5 @@ def names(cells: np.ndarray) -> np.ndarray:
 
 def guarded(text: str) -> str:
     """`text` for a CSV file, with an apostrophe if a spreadsheet would run it as a formula."""
-    is_formula = _FORMULA.match(text) and len(text) > 1 and number(text) is None
+    is_formula = _FORMULA.match(text) and number(text, ".") is None and number(text, ",") is None
     return f"'{text}" if is_formula else text

@@ -16,6 +16,7 @@ Record = tuple[int, list[str]]
 # In a tie the comma loses, because it may be a decimal mark.
 _SEPARATORS = "\t;|,"
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+_TOTALS = frozenset(["Total", "TOTAL", "Totals", "Grand Total", "Sum"])
 _HEAD_LINES = 1000
 _HEAD_CHARACTERS = 2**19
 _VOTING_CELLS = 20_000
@@ -41,13 +42,20 @@ def open_delimited(path: Path, options: Options, expected: Collection[str] = ())
         width -= 1
 
     def records() -> Iterator[Record]:
+        totals, row = 0, [""]
         for line, row in _records(path, text.lines(path, encoding), separator, strict=True):
             # Files that were joined repeat their header.
             if line < first_line or (named and row == first_row):
                 continue
             if len(row) != width and (len(row) < width or "".join(row[width:]).strip()):
                 raise _ragged(path, line, row, names, separator)
+            totals += row[0] in _TOTALS
             yield line, row[:width]
+        if totals == 1 and row[0] in _TOTALS:
+            raise InputError(
+                f"{path}, line {line}, column {names[0]!r}: the file ends in a row of totals "
+                f"({row[0]!r}). Delete it."
+            )
 
     def chunks() -> Iterator[Chunk]:
         return gather(records(), width)
@@ -80,7 +88,7 @@ def _records(path: Path, lines: Iterable[str], separator: str, strict: bool) -> 
     line = 1
     try:
         for row in reader:
-            if any(map(str.strip, row)):
+            if any(map(str.strip, row)) and not (len(row) == 1 and row[0].startswith("```")):
                 yield line, row
             line = reader.line_num + 1
     except csv.Error as error:

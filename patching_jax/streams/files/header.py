@@ -23,13 +23,14 @@ def find(
         expected: Names that a header would hold.
     """
     top = rows[:_MAX_TITLE_ROWS]
-    if header is not False:
-        wanted = {name.casefold() for name in expected}
-        # Bare positions also occur as data, so they alone prove nothing.
-        if any(cells.number(name) is None for name in wanted):
-            for index, row in enumerate(top):
-                if wanted <= _names(row) and len(row) > width / 2:
-                    return index, True
+    wanted = {name.casefold() for name in expected}
+    # Bare positions also occur as data. `query` writes them after a column named "row".
+    if all(map(_is_number, wanted)):
+        wanted.add("row")
+    if header is not False and expected:
+        for index, row in enumerate(top):
+            if wanted <= _names(row) and len(row) > width / 2:
+                return index, True
     body = [row for row in rows[len(top) // 2 :] if len(row) >= width][-_VOTING_ROWS:]
     first_data = next((i for i, row in enumerate(top) if _is_data(row, body, width)), len(top))
     # Titles and rows of group names hold fewer different words than the header does.

@@ -132,10 +132,11 @@ def _check_shapes(rows: _Array, probs: _Array | None, labels: _Array | None) -> 
 def _classes(probs: _Array, named: _Array | None) -> tuple[str, ...]:
     if named is None:
         return positions(probs.width)
-    classes = cells.names(named.take(probs.width)[:, 0]) if named.shape == (probs.width,) else []
+    fits = named.shape == (probs.width,)
+    classes = tuple(cells.names(named.take(probs.width)[:, 0])) if fits else ()
     if len(set(classes) - {""}) != probs.width:
         raise InputError(f"{named.where} must name each of the {probs.width} classes once.")
-    return tuple(classes)
+    return classes
 
 
 def _probabilities(array: _Array, start: int, count: int) -> np.ndarray:

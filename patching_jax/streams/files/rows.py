@@ -12,7 +12,7 @@ class Rows(NamedTuple):
     """Consecutive rows of a stream.
 
     Attributes:
-        x: `[n, ...]`, float32 features or uint8 images.
+        x: `[n, ...]`, uint8 images, float32 features, or objects if some features are text.
         labels: `[n]` objects, the name of each row's class or `UNLABELLED`.
         ids: `[n]`, each row's position in its file from 0, or each image's path.
         filled: `[n]`, how many empty cells of each row were filled.

@@ -4,29 +4,28 @@ import collections
 import dataclasses
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from patching_jax.errors import InputError, check_choice
-from patching_jax.streams.files import cells, limits
+from patching_jax.streams.files import cells, limits, one_hot
 from patching_jax.streams.files.table import Options, Table
 
 SAMPLE_ROWS = 10_000
 MAX_CATEGORIES = 256
-# Categories without a slot of their own are hashed into these, so that new ones can be learned.
-SPARE_SLOTS = 32
 
 _SAMPLE_CELLS = 2**20
 _FEW_VALUES = 16
 _LABEL_NAMES = ("label", "class", "target")
 _DATE = re.compile(r"(\d{1,4}([-/.])\d\d?\2\d{1,4}|\d\d?[ -][^\W\d]{3,9}[ -]\d{2,4})([ T].*)?")
+_FRACTION = re.compile(r"\d[.,]\d\d")
 _QUANTITY = re.compile(r"[^\w\s]{0,2}\s?\d[\d.,\s]*[^\d]{0,8}")
 
 
 class Column(NamedTuple):
-    """A feature: numbers, whose gaps take `fill`, or else `categories`, which are one-hot."""
+    """A feature: numbers, whose gaps take `fill`, or else text from among `categories`."""
 
     name: str
     fill: float = 0.0
@@ -35,7 +34,7 @@ class Column(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Schema:
-    """How rows of cells become rows of numbers.
+    """How rows of cells become rows of features.
 
     Attributes:
         columns: The features, in the order in which the model takes them.
@@ -56,10 +55,14 @@ class Schema:
     base_classes: tuple[str, ...] = ()
 
     @property
-    def width(self) -> int:
-        """The numbers in an encoded row."""
-        slots = [len(column.categories) for column in self.columns if column.categories is not None]
-        return len(self.columns) - len(slots) + sum(slots) + SPARE_SLOTS * bool(slots)
+    def names(self) -> tuple[str, ...]:
+        """The names of the features."""
+        return tuple(column.name for column in self.columns)
+
+    @property
+    def categories(self) -> tuple[tuple[str, ...] | None, ...]:
+        """The known categories of each feature, or None where it is a number."""
+        return tuple(column.categories for column in self.columns)
 
     def to_json(self) -> dict[str, Any]:
         """JSON values for `from_json`."""
@@ -72,35 +75,34 @@ class Schema:
         def frozen(fields: Mapping[str, Any]) -> dict[str, Any]:
             return {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
 
-        columns = tuple(Column(**frozen(column)) for column in values["columns"])
-        return cls(**frozen(values) | {"columns": columns})
+        columns = [Column(**frozen(column)) for column in values["columns"]]
+        return cls(**frozen({**values, "columns": columns}))
 
 
-def infer(table: Table, options: Options, whole: bool = False, prune: bool = True) -> Schema:
+def infer(
+    table: Table, options: Options, takes: Sequence[str] | int | None = None, whole: bool = False
+) -> Schema:
     """Settles the meaning of each column.
 
     Args:
         table: The first file.
         options: What the user has said about it.
+        takes: The names or the number of the features, if a model exists already.
         whole: Whether to look at all rows rather than the first `SAMPLE_ROWS`.
-        prune: Whether to leave out columns of dates, of ids and of nothing.
     """
     sample = _sample(table, whole)
-    label = None if table.row_shape else _label(table, options.label_column)
-    ignored = {find(table, name, "--ignore_columns") for name in options.ignore_columns}
-    if ignored and table.row_shape:
-        raise InputError(f"--ignore_columns is for tables, and {table.path} holds arrays.")
+    label, features = _roles(table, options, takes)
     forced = {find(table, name, "--categorical_columns") for name in options.categorical_columns}
+    # An existing model decides what is of use, and may take a declared category as a number.
+    keep_all = bool(table.row_shape) or isinstance(takes, Sequence) or takes == len(features)
+    declared = table.categorical if takes is None else ()
     columns, left_out = [], {}
-    for index, name in enumerate(table.names):
-        if index == label or index in ignored:
-            continue
-        if index == 0 and name == "Unnamed: 0":
-            left_out[name] = "row numbers"
-            continue
-        categorical = index in forced or name in table.categorical
+    for index in features:
+        name = table.names[index]
+        categorical = index in forced or name in declared
         column, useless = _column(name, sample[:, index], table.decimal, categorical)
-        if useless and prune and not table.row_shape:
+        useless = "row numbers" if name == "Unnamed: 0" else useless
+        if useless and not keep_all:
             left_out[name] = useless
         else:
             columns.append(column)
@@ -109,27 +111,23 @@ def infer(table: Table, options: Options, whole: bool = False, prune: bool = Tru
             f"{table.path} has no column to learn from, beside the label. Its columns were read "
             f"as {_some(table.names)}; if that is wrong, give --separator."
         )
-    label_name = None if label is None else table.names[label]
     schema = Schema(
-        tuple(columns),
-        label_name,
-        table.names,
-        table.named,
-        left_out,
-        table.row_shape,
-        table.base_classes,
+        columns=tuple(columns),
+        label=None if label is None else table.names[label],
+        layout=table.names,
+        named=table.named,
+        left_out=left_out,
+        row_shape=table.row_shape,
+        base_classes=table.base_classes,
     )
-    limits.check_width(table.path, schema.width - len(table.base_classes))
+    limits.check_width(table.path, one_hot.width(schema.categories) - len(table.base_classes))
     return schema
 
 
 def find(table: Table, wanted: str, flag: str) -> int:
     """The position of the column that the value `wanted` of `flag` names or counts."""
-    index = by_name(table).get(
-        cells.tidy(wanted), by_name(table).get(cells.tidy(wanted).casefold())
-    )
-    if index is not None:
-        return index
+    if not missing(table, [cells.tidy(wanted)]):
+        return locate(table, [cells.tidy(wanted)])[0]
     width = len(table.names)
     if re.fullmatch(r"-?\d{1,9}", wanted) and -width <= int(wanted) < width:
         return int(wanted) % width
@@ -143,6 +141,20 @@ def find(table: Table, wanted: str, flag: str) -> int:
     raise InputError(f"{table.path} has no column {wanted!r} ({flag}), only {_some(table.names)}.")
 
 
+def locate(table: Table, names: Sequence[str]) -> list[int]:
+    """The positions of the columns `names`, all of which a model needs."""
+    if absent := missing(table, names):
+        raise InputError(f"{table.path} lacks columns that the model needs: {_some(absent)}.")
+    known = by_name(table)
+    return [known[name if name in known else name.casefold()] for name in names]
+
+
+def missing(table: Table, names: Sequence[str]) -> list[str]:
+    """Those of `names` that `table` has no column for, in any letter case."""
+    known = by_name(table)
+    return [name for name in names if name not in known and name.casefold() not in known]
+
+
 def by_name(table: Table) -> dict[str, int]:
     """The position of each column by its name, and by its folded name where that is its own."""
     counts = collections.Counter(name.casefold() for name in table.names)
@@ -150,7 +162,7 @@ def by_name(table: Table) -> dict[str, int]:
     return {n.casefold(): i for n, i in exact.items() if counts[n.casefold()] == 1} | exact
 
 
-def _some(names: tuple[str, ...]) -> str:
+def _some(names: Sequence[str]) -> str:
     return ", ".join(repr(name[:40]) for name in names[:8]) + (" and more" * (len(names) > 8))
 
 
@@ -167,11 +179,26 @@ def _sample(table: Table, whole: bool) -> np.ndarray:
     return np.concatenate(blocks)[: int(min(count, limit))]
 
 
-def _label(table: Table, wanted: str | None) -> int:
-    if wanted:
-        return find(table, wanted, "--label_column")
-    known = by_name(table)
-    return next((known[name] for name in _LABEL_NAMES if name in known), len(table.names) - 1)
+def _roles(
+    table: Table, options: Options, takes: Sequence[str] | int | None
+) -> tuple[int | None, list[int]]:
+    """The positions of the label and of the features."""
+    ignored = {find(table, name, "--ignore_columns") for name in options.ignore_columns}
+    free = [index for index in range(len(table.names)) if index not in ignored]
+    if table.row_shape:
+        if ignored or options.categorical_columns:
+            raise InputError(f"{table.path} holds arrays, whose columns cannot be singled out.")
+        return None, free
+    fixed = locate(table, takes) if isinstance(takes, Sequence) and table.named else []
+    count = len(takes) if isinstance(takes, Sequence) else takes
+    known, others = by_name(table), sorted(set(free) - set(fixed))
+    usual = [known[name] for name in _LABEL_NAMES if known.get(name) in others]
+    label: int | None = None
+    if options.label_column:
+        label = find(table, options.label_column, "--label_column")
+    elif usual or (others and len(free) != count):
+        label = usual[0] if usual else others[-1]
+    return label, fixed or [index for index in free if index != label]
 
 
 def _column(name: str, sample: np.ndarray, decimal: str, categorical: bool) -> tuple[Column, str]:
@@ -184,7 +211,7 @@ def _column(name: str, sample: np.ndarray, decimal: str, categorical: bool) -> t
         numbers = np.array([value for value in parsed if value is not None])
         texts = cells.names(sample[[value is None for value in parsed]])
         counts = collections.Counter(cells.names(sample))
-        present = len(texts) + np.count_nonzero(~np.isnan(numbers))
+        present = len(texts) + int((~np.isnan(numbers)).sum())
         if len(texts) and not _are_numbers(texts, len(counts), present):
             return _categories(name, counts), _uselessness(texts, len(counts), present)
         if len(texts):  # Encoding will name the first cell that is no number.
@@ -197,11 +224,12 @@ def _column(name: str, sample: np.ndarray, decimal: str, categorical: bool) -> t
 
 def _are_numbers(texts: np.ndarray, distinct: int, present: int) -> bool:
     """Whether a column is numbers with faults, given its `texts` among `present` cells."""
+    quantities = [text for text in texts if _QUANTITY.fullmatch(text) and not _DATE.fullmatch(text)]
     # Doors: 2, 3, 4, "more". A stray word in a column of numbers is rarer than that.
-    if distinct <= min(_FEW_VALUES, present / 2) and len(texts) >= max(2, present / 20):
+    few = distinct <= min(_FEW_VALUES, present / 2) and len(texts) >= max(2, present / 20)
+    if few and not any(_FRACTION.search(text) for text in quantities):
         return False
-    quantities = sum(bool(_QUANTITY.fullmatch(t)) and not _DATE.fullmatch(t) for t in texts)
-    return present - len(texts) + quantities > present / 2
+    return present - len(texts) + len(quantities) > present / 2
 
 
 def _uselessness(texts: np.ndarray, distinct: int, present: int) -> str:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from patching_jax.errors import InputError
-from patching_jax.streams.files import encode, formats, limits, rows, schema
+from patching_jax.streams.files import encode, formats, limits, one_hot, rows, schema
 from patching_jax.streams.files.table import Options
 
 
@@ -33,9 +33,9 @@ def read_labelled_table(path: str | Path, label_column: str | None = None) -> La
     if not 2 <= len(classes) <= limits.MAX_CLASSES:
         raise InputError(
             f"{path} has {len(classes):,} different labels, where 2 to {limits.MAX_CLASSES:,} are "
-            f"needed. They were read from {meaning.label or 'y'!r}; see --label_column."
+            f"needed. They were read from column {meaning.label or 'y'!r}."
         )
-    x = x.reshape(len(x), -1)
-    used = x.any(axis=0)
-    used[: sum(column.categories is None for column in meaning.columns)] = True
+    x = one_hot.expand(x, meaning.categories)
+    used = x.max(axis=0) > 0  # Spare slots are of no use once every row is known.
+    used[: meaning.categories.count(None)] = True
     return LabelledTable(x[:, used], y.astype(np.int32), tuple(classes))
