@@ -1,1 +1,1 @@
-"""The patch that needs no change point and no tuning."""
+"""`auto` and `ridge`: closed-form and trained patches, mixing, drift detection, concept memory."""

@@ -1,0 +1,48 @@
+"""A ridge regression from expanded features to one-hot labels, solved from running sums."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+
+class Sums(NamedTuple):
+    """All that is kept of past rows: `gram` `[e, e]` is X'X and `moment` `[e, c]` is X'Y."""
+
+    gram: jax.Array
+    moment: jax.Array
+
+
+def empty(width: int, classes: int) -> Sums:
+    """The sums of no rows."""
+    return Sums(jnp.zeros((width, width), jnp.float32), jnp.zeros((width, classes), jnp.float32))
+
+
+def absorb(
+    sums: Sums, x: jax.Array, labels: jax.Array, mask: jax.Array, half_life: jax.Array | float
+) -> Sums:
+    """Adds the rows of `x` `[n, e]` under `mask`; a row's weight halves every `half_life` rows."""
+    later = mask.sum() - jnp.cumsum(mask)
+    root = jnp.where(mask, jnp.exp2(-later / half_life / 2), 0)[:, None]
+    x = jnp.where(mask[:, None], x * root, 0)
+    y = jax.nn.one_hot(labels, sums.moment.shape[1], dtype=x.dtype) * root
+    kept = jnp.exp2(-mask.sum() / half_life)
+    return Sums(
+        kept * sums.gram + jnp.matmul(x.T, x, precision="highest"),
+        kept * sums.moment + jnp.matmul(x.T, y, precision="highest"),
+    )
+
+
+def solve(sums: Sums, penalty: jax.Array | float, prior: jax.Array) -> jax.Array:
+    """The weights `[e, c]` that minimise squared error plus `penalty` times distance to `prior`."""
+    # Rounding in the sums grows with their trace, and makes them indefinite when the rows span
+    # few dimensions. The penalty has to stay above it.
+    penalty = jnp.maximum(penalty, 1e-5 * jnp.trace(sums.gram))
+    system = sums.gram + penalty * jnp.eye(len(sums.gram), dtype=sums.gram.dtype)
+    factor = jax.lax.linalg.cholesky(system, symmetrize_input=False)
+    return jax.scipy.linalg.cho_solve((factor, True), sums.moment + penalty * prior)
+
+
+def is_due(rows: jax.Array, unsolved: jax.Array) -> jax.Array:
+    """Whether enough of all `rows` are `unsolved` to be worth the cost of a wide solve."""
+    return (unsolved > 0) & (unsolved >= jnp.minimum(rows // 16, 1024))

@@ -1,0 +1,121 @@
+"""`ridge`: the closed-form patch on its own, told the change point as the paper's methods are."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from patching_jax.auto import embedding, readout
+from patching_jax.auto.control import when
+from patching_jax.auto.patch import HALF_LIFE, PENALTY, RIDGE_GAIN
+from patching_jax.auto.window import BLOCK
+from patching_jax.learner import Batch, Inputs, Learner, Prediction, role_key, route
+
+
+class State(NamedTuple):
+    """The readout and what it is solved from.
+
+    Attributes:
+        projection: The random features.
+        frame: That of the first `BLOCK` rows.
+        first_rows: `[BLOCK, k]`, those rows, folded.
+        first_labels: `[BLOCK]`, their labels.
+        sums: Of all rows.
+        weights: `[e, c]`, the readout.
+        rows: `[]` int32, the rows learned.
+        unsolved: `[]` int32, how many of them came after the last solve.
+    """
+
+    projection: embedding.Projection
+    frame: embedding.Frame
+    first_rows: jax.Array
+    first_labels: jax.Array
+    sums: readout.Sums
+    weights: jax.Array
+    rows: jax.Array
+    unsolved: jax.Array
+
+
+def ridge() -> Learner:
+    """A ridge readout on random features of the engagement layer.
+
+    It learns from the change point on, and answers every row once it has had a label.
+    """
+    return Learner(("ridge",), _init, _predict, _update, needs_change_point=True)
+
+
+def _init(key: jax.Array, example: Inputs) -> State:
+    features, classes = example.features.shape[1], example.base_probs.shape[1]
+    folded, expanded = embedding.widths(features)
+    return State(
+        embedding.draw(role_key(key, "projection"), features),
+        embedding.unit_frame(folded),
+        jnp.zeros((BLOCK, folded), jnp.float32),
+        jnp.zeros(BLOCK, jnp.int32),
+        readout.empty(expanded, classes),
+        jnp.zeros((expanded, classes), jnp.float32),
+        jnp.int32(0),
+        jnp.int32(0),
+    )
+
+
+def _predict(state: State, inputs: Inputs) -> Prediction:
+    def patched() -> jax.Array:
+        scores = _expand(state, embedding.fold(state.projection, inputs.features)) @ state.weights
+        return jax.nn.softmax(RIDGE_GAIN * scores, where=inputs.active)
+
+    probs = jax.lax.cond(state.rows > 0, patched, lambda: inputs.base_probs)
+    return route(inputs.base_probs, probs[None], state.rows > 0)
+
+
+def _update(state: State, batch: Batch, key: jax.Array) -> tuple[State, tuple[()]]:
+    del key
+    usable = batch.labelled if batch.drifted is None else batch.labelled & batch.drifted
+    total = usable.sum()
+    (order,) = jnp.nonzero(usable, size=len(usable) + BLOCK)
+
+    def take(carry: tuple[State, jax.Array]) -> tuple[State, jax.Array]:
+        state, taken = carry
+        chosen = jax.lax.dynamic_slice_in_dim(order, taken, BLOCK)
+        folded = embedding.fold(state.projection, batch.inputs.features[chosen])
+        count = jnp.minimum(total - taken, BLOCK - jnp.where(state.rows < BLOCK, state.rows, 0))
+        return _absorb(state, folded, batch.labels[chosen], count), taken + count
+
+    def solve(state: State) -> State:
+        weights = readout.solve(state.sums, PENALTY, jnp.zeros_like(state.weights))
+        return state._replace(weights=weights, unsolved=jnp.int32(0))
+
+    state, _ = jax.lax.while_loop(lambda carry: carry[1] < total, take, (state, jnp.int32(0)))
+    return when(readout.is_due(state.rows, state.unsolved), solve, state), ()
+
+
+def _absorb(state: State, folded: jax.Array, labels: jax.Array, count: jax.Array) -> State:
+    """Learns the first `count` rows of a block."""
+    index = jnp.arange(BLOCK)
+    young = state.rows < BLOCK
+
+    # Until there are enough rows to fix the frame, each batch moves it and the sums start again.
+    def reframe(state: State) -> State:
+        places = jnp.where(index < count, state.rows + index, BLOCK)
+        first_rows = state.first_rows.at[places].set(folded, mode="drop")
+        return state._replace(
+            frame=embedding.fit_frame(first_rows, index < state.rows + count),
+            first_rows=first_rows,
+            first_labels=state.first_labels.at[places].set(labels, mode="drop"),
+            sums=jax.tree.map(jnp.zeros_like, state.sums),
+        )
+
+    state = when(young, reframe, state)
+    sums = readout.absorb(
+        state.sums,
+        _expand(state, jnp.where(young, state.first_rows, folded)),
+        jnp.where(young, state.first_labels, labels),
+        index < count + jnp.where(young, state.rows, 0),
+        HALF_LIFE,
+    )
+    rows = jnp.minimum(state.rows + count, 2**30)
+    return state._replace(sums=sums, rows=rows, unsolved=state.unsolved + count)
+
+
+def _expand(state: State, folded: jax.Array) -> jax.Array:
+    return embedding.expand(state.projection, embedding.standardise(state.frame, folded))
