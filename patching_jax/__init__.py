@@ -10,10 +10,25 @@ from typing import Any
 __version__ = "0.1.0"
 
 _HOMES = {
+    # Repairing a model.
+    "Patcher": "api.patcher",
+    "from_flax": "networks.outside.flax_base",
+    "from_function": "networks.outside.function_base",
+    "from_onnx": "networks.outside.onnx_base",
+    "resnet18": "networks.outside.resnet",
+    "to_river": "api.river_adapter",
+    # Following a moving boundary.
+    "BoundaryTracker": "api.boundary_tracker",
+    # Adding a method.
     "Batch": "learner",
     "Inputs": "learner",
     "Learner": "learner",
     "Prediction": "learner",
+    "evaluate": "evaluation.arrays",
+    "auto_learner": "auto.learner:auto",
+    "baseline_learner": "patching.rivals:baseline",
+    "patching_learner": "patching.variants:patching",
+    "ridge_learner": "auto.learner:ridge",
 }
 
 __all__ = sorted(_HOMES)
@@ -22,7 +37,8 @@ __all__ = sorted(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    module, _, attribute = _HOMES[name].partition(":")
+    return getattr(importlib.import_module(f"{__name__}.{module}"), attribute or name)
 
 
 def __dir__() -> list[str]:

@@ -1,0 +1,81 @@
+"""Test-then-train on the caller's own arrays: the short way to try a new learner."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from patching_jax import backend
+from patching_jax.errors import InputError
+from patching_jax.evaluation import prequential
+from patching_jax.learner import Learner
+from patching_jax.networks.base import Base
+
+
+def evaluate(
+    learners: Sequence[Learner],
+    base: Base,
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    batch_size: int,
+    change_point: int | None = None,
+    label_delay: int = 0,
+    label_fraction: float = 1.0,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """Scores every method on each batch in turn, before that batch's labels reach it.
+
+    Args:
+        learners: The methods.
+        base: Anything with `encode(rows) -> (features, probabilities)`. It runs once per batch.
+        x: `[n, ...]` rows in stream order.
+        y: `[n]` integers that index the base's outputs.
+        batch_size: Rows per batch. A shorter last batch is scored too.
+        change_point: The row at which the drift begins, for the learners that are told. Without
+            one, they never start to learn.
+        label_delay: How many batches late the labels arrive.
+        label_fraction: The share of rows that get a label.
+        seed: For everything random.
+
+    Returns:
+        A row for each `method` and `batch`, with its number of `rows` and, in percent, `accuracy`
+        and the other fields of `Scores`.
+    """
+    x, y = np.asarray(x), np.asarray(y)
+    if y.shape != x.shape[:1] or not y.size or not np.issubdtype(y.dtype, np.integer):
+        raise InputError(
+            f"y must hold one integer for each row of x, not {y.dtype}{list(y.shape)}."
+        )
+    if not learners or batch_size < 1 or label_delay < 0 or not 0 <= label_fraction <= 1:
+        raise InputError(
+            "evaluate needs a learner, batch_size >= 1, label_delay >= 0 and a label_fraction "
+            "from 0 to 1."
+        )
+    drift = prequential.NO_DRIFT if change_point is None else change_point // batch_size
+    protocol, key = prequential.Protocol(drift, label_fraction), jax.random.key(seed)
+    observe = backend.jit(functools.partial(prequential.observe, learners, protocol))
+    names = [name for learner in learners for name in learner.methods]
+    keep_raw = any(learner.needs_raw for learner in learners)
+
+    def padded(rows: Any, fill: int = 0) -> np.ndarray:
+        widths = [(0, batch_size - len(rows))] + [(0, 0)] * (np.ndim(rows) - 1)
+        return np.pad(rows, widths, constant_values=fill)
+
+    carry, tables = None, []
+    for batch, first in enumerate(range(0, len(x), batch_size)):
+        rows, labels = x[first : first + batch_size], y[first : first + batch_size]
+        features, probs = map(padded, base.encode(rows))
+        inputs = prequential.as_inputs(padded(rows) if keep_raw else None, features, probs)
+        if carry is None:
+            if y.min() < 0 or y.max() >= probs.shape[1]:
+                raise InputError(f"y must be from 0 to {probs.shape[1] - 1}, the base's outputs.")
+            carry = prequential.start(learners, inputs, key, label_delay)
+        carry, (scores, _) = observe(carry, inputs, padded(labels.astype(np.int32), -1), key)
+        columns = {name: np.asarray(part, float) for name, part in scores._asdict().items()}
+        tables.append(pd.DataFrame({"method": names, "batch": batch, "rows": len(rows), **columns}))
+    return pd.concat(tables, ignore_index=True)

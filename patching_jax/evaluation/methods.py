@@ -1,0 +1,63 @@
+"""Every method by name. A method listed here is run by `compare` and by the shared test suite."""
+
+import re
+from collections.abc import Sequence
+
+import jax
+
+from patching_jax.auto.learner import auto, ridge
+from patching_jax.errors import InputError, check_choice
+from patching_jax.learner import Learner
+from patching_jax.networks.network import FrozenBase
+from patching_jax.networks.training import Recipe
+from patching_jax.patching import rivals, schemes
+from patching_jax.patching.variants import patching
+
+PAPER = ("baseline", *schemes.PAPER_VARIANTS, "freezing", "base_update")
+
+_SELF_CONTAINED = {"baseline": rivals.baseline, "ridge": ridge, "auto": auto}
+NAMES = tuple(dict.fromkeys([*PAPER, *schemes.VARIANTS, *rivals.RETRAINING, *_SELF_CONTAINED]))
+
+
+def check(methods: Sequence[str]) -> None:
+    """Refuses unknown or repeated names. A variant may name its patch: `incl_noee@512x128`."""
+    if not methods or len(set(methods)) < len(methods):
+        raise InputError("Name at least one method, and each of them once.")
+    for method in methods:
+        name, at, widths = method.partition("@")
+        check_choice("method", name, NAMES)
+        if at and not (name in schemes.VARIANTS and re.fullmatch(r"[1-9]\d*(x[1-9]\d*)*", widths)):
+            raise InputError(
+                f"Cannot read the method {method!r}. Only a patching variant takes the widths of "
+                "its hidden layers, as in incl_noee@512x128."
+            )
+
+
+def learners(
+    methods: Sequence[str],
+    base: FrozenBase,
+    recipe: str | Recipe = "tuned",
+    dropout: Sequence[float | jax.Array] = (0.25, 0.5),
+) -> list[Learner]:
+    """As few learners as serve `methods`; they may list the methods in another order."""
+    check(methods)
+    found = []
+    by_widths: dict[str, list[str]] = {}
+    for method in methods:
+        name, _, widths = method.partition("@")
+        if name in schemes.VARIANTS:
+            by_widths.setdefault(widths, []).append(method)
+        elif name in rivals.RETRAINING:
+            found.append(rivals.retraining(name, base, recipe=recipe))
+        else:
+            found.append(_SELF_CONTAINED[name]())
+    for widths, group in by_widths.items():
+        learner = patching(
+            [method.partition("@")[0] for method in group],
+            recipe=recipe,
+            hidden=[int(width) for width in (widths or "512").split("x")],
+            dropout=dropout,
+            dtype=base.network.dtype,
+        )
+        found.append(learner._replace(methods=tuple(group)))
+    return found

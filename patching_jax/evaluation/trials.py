@@ -1,0 +1,204 @@
+"""A trial: methods on one scenario and one base architecture, over seeds and swept numbers."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from patching_jax.errors import InputError, check_choice
+from patching_jax.evaluation import batching, methods, prequential
+from patching_jax.evaluation.prequential import Carry, Scores
+from patching_jax.learner import Info, Inputs, Learner
+from patching_jax.networks import architectures, pretraining, training
+from patching_jax.networks.network import FrozenBase, Network, taps
+from patching_jax.streams import scenarios
+from patching_jax.streams.images import ImageSet
+from patching_jax.streams.stream import Layout, Rows, Stream, render
+
+
+class Variant(NamedTuple):
+    """The numbers that are swept as a batch, at no new compilation."""
+
+    label_fraction: Any = 1.0
+    input_dropout: Any = 0.25
+    hidden_dropout: Any = 0.5
+
+
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    """All that determines a trial but its data.
+
+    Attributes:
+        scenario: The drift; it, `chunks`, `known_classes` and `held_out` go to `scenarios.build`.
+        base: The architecture.
+        methods: Names that `methods.learners` knows.
+        layer: The engagement layer; by default the paper's.
+        recipe: How the methods' networks learn.
+        seeds: Each varies weights and stream order.
+        base_seed: If set, all seeds share the base trained with this one.
+        variants: Each is run with each seed.
+        label_delay: How many batches late the labels arrive.
+        epochs: For training the base; by default the paper's.
+        dtype: What the networks compute in.
+    """
+
+    scenario: str = "flip"
+    base: str = "fc"
+    methods: tuple[str, ...] = methods.PAPER
+    layer: str | None = None
+    recipe: str | training.Recipe = "tuned"
+    seeds: tuple[int, ...] = (0,)
+    base_seed: int | None = None
+    variants: tuple[Variant, ...] = (Variant(),)
+    label_delay: int = 0
+    epochs: int | None = None
+    dtype: str = "float32"
+    chunks: int = 100
+    known_classes: int | None = None
+    held_out: int = 0
+
+
+class Outcome(NamedTuple):
+    """What a trial recorded. Arrays are `[variants, seeds, batches, ...]`.
+
+    Attributes:
+        layout: The stream's sizes.
+        methods: The order of the methods on the last axis.
+        scores: `[..., methods]`, on each batch before it was trained on.
+        probes: `[..., concepts, methods]`, on the held-out rows after each batch; or `None`.
+        infos: What the learner of each method reported from each update.
+    """
+
+    layout: Layout
+    methods: tuple[str, ...]
+    scores: Scores
+    probes: Scores | None
+    infos: dict[str, Info]
+
+
+class _Run(NamedTuple):
+    """What differs between the runs of a trial."""
+
+    seed: Any
+    variant: Variant
+    base: FrozenBase
+    batches: Rows
+    probes: Rows | None
+
+
+Build = Callable[[FrozenBase, Variant], Sequence[Learner]]
+
+
+def run(trial: Trial, data: ImageSet, build: Build | None = None) -> Outcome:
+    """Runs `trial` on `data`. `build` makes the learners in place of `trial.methods`."""
+    methods.check(trial.methods)
+    recipe = training.find_recipe(trial.recipe)
+    first = stream(trial, data, trial.seeds[0])
+    layout = first.layout
+    drift = prequential.NO_DRIFT if layout.drift_batch is None else layout.drift_batch
+    pairs = list(itertools.product(trial.seeds, trial.variants))
+    served: list[tuple[str, ...]] = []
+
+    def learners(run: _Run) -> Sequence[Learner]:
+        dropout = (run.variant.input_dropout, run.variant.hidden_dropout)
+        if build:
+            found = build(run.base, run.variant)
+        else:
+            found = methods.learners(trial.methods, run.base, recipe, dropout)
+        served[:] = [learner.methods for learner in found]
+        return found
+
+    def pixels(images: jax.Array, rows: Rows, index: int | jax.Array) -> jax.Array:
+        return render(images, jax.tree.map(lambda part: part[index], rows), layout.rotates)
+
+    def encoded(images: jax.Array, run: _Run, rows: Rows, index: int) -> Inputs:
+        x = pixels(images, rows, index)
+        return prequential.as_inputs(x, *run.base.encode(x))
+
+    def start(images: jax.Array, run: _Run) -> tuple[Carry, list[Inputs]]:
+        example = encoded(images, run, run.batches, 0)
+        key = jax.random.key(run.seed)
+        carry = prequential.start(learners(run), example, key, trial.label_delay)
+        if run.probes is None:
+            return carry, []
+        return carry, [encoded(images, run, run.probes, i) for i in range(len(layout.probed))]
+
+    def step(images: jax.Array, run: _Run, state: tuple[Carry, list[Inputs]]) -> tuple:
+        (carry, probes), found = state, learners(run)
+        protocol = prequential.Protocol(drift, run.variant.label_fraction)
+        x, labels = pixels(images, run.batches, carry.time), run.batches.label[carry.time]
+        key = jax.random.key(run.seed)
+        carry, (scores, infos) = prequential.step(found, protocol, run.base, carry, x, labels, key)
+        probed = None
+        if run.probes is not None:
+            test = functools.partial(prequential.test, found, carry.states)
+            probed = jax.tree.map(lambda *s: jnp.stack(s), *map(test, probes, run.probes.label))
+        return (carry, probes), (scores, probed, infos)
+
+    @functools.lru_cache(maxsize=1)
+    def base_for(seed: int) -> FrozenBase:
+        return trained_base(trial, data, seed)
+
+    def make_run(index: int) -> _Run:
+        seed, variant = pairs[index]
+        rows = stream(trial, data, seed)
+        base = base_for(seed if trial.base_seed is None else trial.base_seed)
+        return _Run(np.uint32(seed), Variant(*np.float32(variant)), base, *rows[2:])
+
+    steps = len(first.batches.label)
+    outputs = batching.map_streams(start, step, data.images, make_run, len(pairs), steps)
+    scores, probes, infos = jax.tree.map(
+        lambda leaf: leaf.reshape(len(trial.seeds), -1, *leaf.shape[1:]).swapaxes(0, 1), outputs
+    )
+    names = list(itertools.chain(*served))
+    wanted = tuple(names) if build else trial.methods
+    columns = [names.index(name) for name in wanted]
+    scores, probes = jax.tree.map(lambda leaf: leaf[..., columns], (scores, probes))
+    by_method = {name: info for group, info in zip(served, infos, strict=True) for name in group}
+    return Outcome(layout, wanted, scores, probes, by_method)
+
+
+def stream(trial: Trial, data: ImageSet, seed: int) -> Stream:
+    """The stream that `trial` shows to `seed`."""
+    return scenarios.build(
+        trial.scenario,
+        data,
+        seed,
+        trial.base_seed,
+        chunks=trial.chunks,
+        known_classes=trial.known_classes,
+        held_out=trial.held_out,
+    )
+
+
+def trained_base(trial: Trial, data: ImageSet, seed: int) -> FrozenBase:
+    """The base that `trial` gives to `seed`, trained now or taken from the cache."""
+    layout, rows, *_ = stream(trial, data, seed)
+    architecture = architectures.architecture(trial.base, data.family)
+    network = architecture.network(layout.classes, trial.dtype)
+    layer = trial.layer or architecture.layer
+    check_choice(f"layer of the {trial.base} base", layer, taps(network))
+    _check_fits(network, trial.base, data)
+    variables = pretraining.cached(
+        network,
+        data.images[rows.image],
+        rows.label,
+        trial.epochs or architecture.epochs,
+        seed if trial.base_seed is None else trial.base_seed,
+    )
+    return FrozenBase(variables, network, layer, data.images.shape[1:])
+
+
+def _check_fits(network: Network, name: str, data: ImageSet) -> None:
+    try:
+        jax.eval_shape(network.init, jax.random.key(0), data.images[:1])
+    except (ZeroDivisionError, ValueError) as error:
+        height, width = data.images.shape[1:3]
+        raise InputError(
+            f"Images of {height} by {width} are too small for the {name} base. Use --base=fc."
+        ) from error

@@ -1,0 +1,85 @@
+"""Training a base on the paper's schedule, and keeping it on disk."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+
+import filelock
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import patching_jax
+from patching_jax import backend, progress
+from patching_jax.errors import InputError
+from patching_jax.learner import role_key
+from patching_jax.networks import training
+from patching_jax.networks.network import Network, Variables
+from patching_jax.storage import cache, state, trees
+
+# The paper gives the minibatch but no optimiser. Adadelta is what reproduces its stream results.
+RECIPE = training.Recipe("adadelta", 1.0, minibatch=64)
+
+_ATTEMPTS = 3
+# With fewer steps than this, a network at chance level may only be slow.
+_STEPS_TO_JUDGE = 200
+
+
+def train(network: Network, x: np.ndarray, labels: np.ndarray, epochs: int, seed: int) -> Variables:
+    """Trains `network` on rows `x` `[n, ...]` and `labels` `[n]`.
+
+    The paper restarts a ResNet that is stuck, but gives no criterion. Here any network restarts
+    from new weights if, at the end of the first epoch after 200 steps, it is not two points better
+    than always naming the largest class. The last of three attempts is kept whatever it reaches.
+    """
+    begin, run_epoch = _programs(network)
+    chance = np.bincount(labels).max() / len(labels)
+    judged_epoch = _STEPS_TO_JUDGE * (RECIPE.minibatch or 1) // len(x)
+    rows, targets = jnp.asarray(x), jnp.asarray(labels)
+    for attempt in range(_ATTEMPTS):
+        key = jax.random.fold_in(role_key(jax.random.key(seed), "base"), attempt)
+        current = begin(role_key(key, "weights"), rows[:1])
+        for epoch in progress.track(range(epochs), "training the base"):
+            current, accuracy = run_epoch(current, rows, targets, jax.random.fold_in(key, epoch))
+            stuck = float(accuracy) < chance + 0.02
+            if stuck and epoch == judged_epoch and attempt < _ATTEMPTS - 1:
+                break
+        else:
+            break
+    return current.variables
+
+
+def cached(
+    network: Network, x: np.ndarray, labels: np.ndarray, epochs: int, seed: int
+) -> Variables:
+    """What `train` gives, from the cache if the same base was trained before."""
+    description = {
+        "layers": [(name, kind.__name__, options) for name, kind, options in network.stack],
+        "dtype": network.dtype,
+        "data": trees.digest((x, labels)),
+        "schedule": (repr(RECIPE), epochs, seed),
+        "software": (patching_jax.__version__, jax.__version__, jax.default_backend()),
+    }
+    path = cache.directory("bases") / f"{cache.key(description)}.safetensors"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Processes that need the same base wait for the first, instead of all training it.
+    with filelock.FileLock(path.with_suffix(".lock")):
+        with contextlib.suppress(InputError):  # A missing or damaged entry is made anew.
+            template = jax.eval_shape(network.init, jax.random.key(0), x[:1])
+            return trees.restore(template, state.load(path, "base").arrays)
+        variables = train(network, x, labels, epochs, seed)
+        state.save(path, "base", description, variables)
+    return variables
+
+
+@functools.cache
+def _programs(network: Network) -> tuple[Callable, Callable]:
+    def begin(key: jax.Array, example: jax.Array) -> training.TrainState:
+        return training.start(RECIPE, network.init(key, example))
+
+    def run_epoch(
+        current: training.TrainState, x: jax.Array, labels: jax.Array, key: jax.Array
+    ) -> tuple[training.TrainState, jax.Array]:
+        return training.fit(network, RECIPE, current, x, labels, jnp.ones(len(x), bool), key)
+
+    return backend.jit(begin), backend.jit(run_epoch, donate_argnums=0)

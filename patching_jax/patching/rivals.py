@@ -1,0 +1,105 @@
+"""What patching is compared with: the unchanged base, and ways of retraining it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from patching_jax.errors import check_choice
+from patching_jax.learner import Batch, Inputs, Learner, Prediction, role_key, route
+from patching_jax.networks import training
+from patching_jax.networks.network import FrozenBase, Network, Variables, after
+from patching_jax.networks.training import Recipe, TrainState
+from patching_jax.patching import buffer
+
+RETRAINING = ("freezing", "freezing_random", "base_update", "replay")
+
+
+class RetrainingState(NamedTuple):
+    """The trained layers, whether they have learned yet, and the rows to replay, if any."""
+
+    trained: TrainState
+    started: jax.Array
+    replay: buffer.Buffer | None
+
+
+def baseline() -> Learner:
+    """The base, unchanged."""
+
+    def predict(state: tuple, inputs: Inputs) -> Prediction:
+        return route(inputs.base_probs, inputs.base_probs[None], jnp.array(False))
+
+    return Learner(("baseline",), lambda key, example: (), predict, lambda *_: ((), ()))
+
+
+def retraining(method: str, base: FrozenBase, *, recipe: str | Recipe = "tuned") -> Learner:
+    """Trains a copy of some of the base's layers from the drift on.
+
+    Args:
+        method: `"base_update"` trains all layers and `"freezing"` those after the engagement
+            layer. `"freezing_random"` starts them from random weights, and `"replay"` mixes each
+            batch one to one with earlier rows from after the drift.
+        base: The base, whose own variables stay as they are.
+        recipe: How the layers learn.
+    """
+    check_choice("retraining method", method, RETRAINING)
+    schedule = training.find_recipe(recipe)
+    whole = method == "base_update"
+    network = base.network if whole else after(base.network, base.layer)
+    shape_rows = (lambda rows: rows) if whole else _unflatten(base)
+
+    def rows(inputs: Inputs) -> jax.Array:
+        return jnp.asarray(inputs.raw) if whole else inputs.features
+
+    def init(key: jax.Array, example: Inputs) -> RetrainingState:
+        if method == "freezing_random":
+            variables = network.init(role_key(key, method), shape_rows(rows(example)[:1]))
+        else:
+            variables = _copy_layers(base.variables, network)
+        replay = buffer.empty(example.features.shape[1]) if method == "replay" else None
+        return RetrainingState(training.start(schedule, variables), jnp.array(False), replay)
+
+    def predict(state: RetrainingState, inputs: Inputs) -> Prediction:
+        def answer() -> jax.Array:
+            if whole:
+                return base.replace(variables=state.trained.variables).encode(rows(inputs))[1]
+            x = shape_rows(rows(inputs))
+            return training.probabilities(network, state.trained.variables, x)
+
+        probs = jax.lax.cond(state.started, answer, lambda: inputs.base_probs)
+        return route(inputs.base_probs, probs[None], state.started)
+
+    def update(state: RetrainingState, batch: Batch, key: jax.Array) -> tuple:
+        key = role_key(key, method)
+        usable = batch.labelled & jnp.asarray(batch.drifted)
+        data, replay = (rows(batch.inputs), batch.labels, usable), state.replay
+        if replay is not None:
+            data, replay = (
+                buffer.mix(replay, *data, role_key(key, "recall")),
+                buffer.add(replay, *data),
+            )
+        x, labels, mask = data
+        trained, _ = training.fit(
+            network, schedule, state.trained, shape_rows(x), labels, mask, key
+        )
+        return RetrainingState(trained, state.started | usable.any(), replay), ()
+
+    return Learner((method,), init, predict, update, needs_raw=whole, needs_change_point=True)
+
+
+def _unflatten(base: FrozenBase) -> Callable[[jax.Array], jax.Array]:
+    """Gives features `[n, d]` the shape that they had in the engagement layer."""
+    row = jax.ShapeDtypeStruct((1, *base.row_shape), jnp.float32)
+    maps, _ = jax.eval_shape(FrozenBase.engage, base, row)
+    return lambda features: features.reshape(-1, *maps.shape[1:])
+
+
+def _copy_layers(variables: Variables, network: Network) -> Variables:
+    """Copies of the variables of the layers in `network`, so that a state can be donated."""
+    names = {layer.name for layer in network.stack}
+    kept = {
+        collection: {name: layer for name, layer in by_layer.items() if name in names}
+        for collection, by_layer in variables.items()
+    }
+    return jax.tree.map(jnp.copy, {collection: part for collection, part in kept.items() if part})

@@ -1,0 +1,192 @@
+"""NN-Patching: one learner for all its variants, which share every network that they can."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from patching_jax import backend
+from patching_jax.errors import check_choice
+from patching_jax.learner import Batch, Inputs, Learner, Prediction, role_key, route
+from patching_jax.networks import training
+from patching_jax.networks.architectures import perceptron
+from patching_jax.networks.network import Network
+from patching_jax.networks.training import Recipe, TrainState
+from patching_jax.patching import buffer, proposals, schemes
+
+
+class PatchingState(NamedTuple):
+    """The networks by role, and whether they have had a label from after the drift.
+
+    `rehearsal` holds rows from before the drift, and is `None` unless a method needs them.
+    """
+
+    patches: dict[str, TrainState]
+    estimators: dict[str, TrainState]
+    started: jax.Array
+    watch: proposals.Watch
+    rehearsal: buffer.Buffer | None
+
+
+class PatchingInfo(NamedTuple):
+    """The number of rows that trained each patch, by role."""
+
+    patch_rows: dict[str, jax.Array]
+
+
+class _Design(NamedTuple):
+    methods: tuple[str, ...]
+    recipe: Recipe
+    hidden: tuple[int, ...]
+    dropout: Sequence[float | jax.Array]
+    dtype: str
+
+    def network(self, outputs: int) -> Network:
+        return perceptron(self.hidden, outputs, self.dropout, self.dtype)
+
+    def fresh(self, key: jax.Array, role: str, features: jax.Array, outputs: int) -> TrainState:
+        variables = self.network(outputs).init(role_key(key, role), features[:1])
+        return training.start(self.recipe, variables)
+
+
+def patching(
+    methods: Sequence[str] = tuple(schemes.PAPER_VARIANTS),
+    *,
+    recipe: str | Recipe = "tuned",
+    hidden: Sequence[int] = (512,),
+    dropout: Sequence[float | jax.Array] = (0.25, 0.5),
+    dtype: str = "float32",
+) -> Learner:
+    """The learner for the variants named in `methods`. It answers as the base until the drift.
+
+    Args:
+        methods: Names such as `"incl_noee"` or `"semi_patchee"`; by default the paper's seven.
+        recipe: How the networks learn, `"tuned"` or `"paper"`.
+        hidden: The widths of the hidden layers of patches and estimators.
+        dropout: Their dropout rates on the input and before the output; these may be traced.
+        dtype: What they compute in.
+    """
+    for method in methods:
+        check_choice("patching variant", method, schemes.VARIANTS)
+    design = _Design(tuple(methods), training.find_recipe(recipe), tuple(hidden), dropout, dtype)
+    return Learner(
+        design.methods,
+        functools.partial(_init, design),
+        functools.partial(_predict, design),
+        functools.partial(_update, design),
+        needs_change_point=True,
+    )
+
+
+def _init(design: _Design, key: jax.Array, example: Inputs) -> PatchingState:
+    variants = [schemes.VARIANTS[method] for method in design.methods]
+    features, classes = example.features, len(example.active)
+    patches = {patch for patch, _ in variants}
+    estimators = {estimator for _, estimator in variants if estimator}
+    return PatchingState(
+        {role: design.fresh(key, f"patch/{role}", features, classes) for role in sorted(patches)},
+        {role: design.fresh(key, f"estimator/{role}", features, 2) for role in sorted(estimators)},
+        started=jnp.array(False),
+        watch=proposals.start(),
+        rehearsal=buffer.empty(features.shape[1]) if "rehearsal" in estimators else None,
+    )
+
+
+def _consult(design: _Design, state: PatchingState, inputs: Inputs) -> tuple[dict, dict]:
+    """Each patch's probabilities `[n, c]`, and where each estimator sends the rows `[n]`.
+
+    `predict` and `update` both call this; under one `jit`, XLA computes it once.
+    """
+    patch, estimator = design.network(len(inputs.active)), design.network(2)
+    probs = {
+        role: training.probabilities(patch, trained.variables, inputs.features, inputs.active)
+        for role, trained in state.patches.items()
+    }
+    routed = {
+        role: training.probabilities(estimator, trained.variables, inputs.features)[:, 1] > 0.5
+        for role, trained in state.estimators.items()
+    }
+    return probs, routed
+
+
+def _predict(design: _Design, state: PatchingState, inputs: Inputs) -> Prediction:
+    probs, routed = _consult(design, state, inputs)
+    answers, routes = [], []
+    for method in design.methods:
+        patch, estimator = schemes.VARIANTS[method]
+        sent = routed[estimator] if estimator else jnp.ones(len(inputs.features), bool)
+        if method == "incl_noee_basecheck":
+            sent &= ~proposals.has_returned(state.watch)
+        answers.append(probs[patch])
+        routes.append(sent & state.started)
+    return route(inputs.base_probs, jnp.stack(answers), jnp.stack(routes))
+
+
+def _update(
+    design: _Design, state: PatchingState, batch: Batch, key: jax.Array
+) -> tuple[PatchingState, PatchingInfo]:
+    inputs, labels, drifted = batch.inputs, batch.labels, jnp.asarray(batch.drifted)
+    usable = batch.labelled & drifted
+    # Masks and targets come from the networks as they were, before any has seen this batch.
+    probs, routed = _consult(design, state, inputs)
+    base_wrong = inputs.base_probs.argmax(-1) != labels
+    patch_right = {role: answer.argmax(-1) == labels for role, answer in probs.items()}
+    masks = {role: schemes.patch_rows(role, base_wrong, routed) & usable for role in probs}
+    targets = {role: schemes.estimator_target(role, base_wrong, patch_right) for role in routed}
+    watch = proposals.record(state.watch, ~base_wrong, batch.labelled, drifted)
+
+    patches, classes = dict(state.patches), len(inputs.active)
+    if "pretrained" in patches:
+        masks["pretrained"] = batch.labelled
+        patches["pretrained"] = jax.lax.cond(
+            usable.any() & ~state.started & ~proposals.is_related(watch),
+            lambda: design.fresh(key, "restart", inputs.features, classes),
+            lambda: state.patches["pretrained"],
+        )
+
+    def fit_patch(current: TrainState, mask: jax.Array, key: jax.Array) -> TrainState:
+        data = (inputs.features, labels, mask)
+        network = design.network(classes)
+        return training.fit(network, design.recipe, current, *data, key, inputs.active)[0]
+
+    patches = backend.map_named(
+        fit_patch,
+        {role: (patches[role], masks[role], role_key(key, f"patch/{role}")) for role in patches},
+    )
+    estimators = _fit_estimators(design, state, inputs.features, targets, usable, key)
+    rehearsal = state.rehearsal
+    if rehearsal is not None:
+        before = batch.labelled & ~drifted
+        rehearsal = buffer.add(rehearsal, inputs.features, base_wrong.astype(jnp.int32), before)
+    info = PatchingInfo({role: mask.sum() for role, mask in masks.items()})
+    return PatchingState(patches, estimators, state.started | usable.any(), watch, rehearsal), info
+
+
+def _fit_estimators(
+    design: _Design,
+    state: PatchingState,
+    features: jax.Array,
+    targets: dict[str, jax.Array],
+    mask: jax.Array,
+    key: jax.Array,
+) -> dict[str, TrainState]:
+    def fit(
+        current: TrainState,
+        target: jax.Array,
+        key: jax.Array,
+        x: jax.Array = features,
+        mask: jax.Array = mask,
+    ) -> TrainState:
+        return training.fit(design.network(2), design.recipe, current, x, target, mask, key)[0]
+
+    calls = {
+        role: (current, targets[role].astype(jnp.int32), role_key(key, f"estimator/{role}"))
+        for role, current in state.estimators.items()
+    }
+    if state.rehearsal is None:
+        return backend.map_named(fit, calls)
+    current, target, own_key = calls.pop("rehearsal")
+    x, target, mixed = buffer.mix(state.rehearsal, features, target, mask, role_key(key, "recall"))
+    return backend.map_named(fit, calls) | {"rehearsal": fit(current, target, own_key, x, mixed)}

@@ -1,0 +1,23 @@
+"""The figures printed in Kauschke and Lehmann (2019), kept as tables in `reference/`."""
+
+from importlib import resources
+
+import numpy as np
+import pandas as pd
+
+
+def table(name: str) -> pd.DataFrame:
+    """The table `name`, such as `"comparison"`. "Never recovered" is infinity; unreadable, NaN."""
+    with (resources.files(__package__) / "reference" / f"patching_{name}.csv").open() as file:
+        printed = pd.read_csv(file)
+    for column in printed.filter(regex="^recovery_batches"):
+        printed[column] = printed[column].replace("never", np.inf).astype(float)
+    return printed
+
+
+def comparison(dataset: str, scenario: str, base: str) -> pd.DataFrame:
+    """The paper's five metrics by method for one stream and base; empty if it has none."""
+    printed = table("comparison").set_index("method")
+    return printed[
+        (printed.dataset == dataset) & (printed.scenario == scenario) & (printed.base == base)
+    ]
