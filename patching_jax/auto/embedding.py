@@ -30,7 +30,8 @@ class Frame(NamedTuple):
 
 def widths(features: int) -> tuple[int, int]:
     """The folded width `k` and the expanded width `e` for so many `features`."""
-    return min(features, _MAX_FOLDED), min(max(16 * features, _MIN_EXPANDED), _MAX_EXPANDED)
+    expanded = 16 << (features - 1).bit_length()
+    return min(features, _MAX_FOLDED), min(max(expanded, _MIN_EXPANDED), _MAX_EXPANDED)
 
 
 def draw(key: jax.Array, features: int) -> Projection:

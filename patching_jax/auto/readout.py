@@ -5,6 +5,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from patching_jax.auto import cholesky
+
 
 class Sums(NamedTuple):
     """All that is kept of past rows: `gram` `[e, e]` is X'X and `moment` `[e, c]` is X'Y."""
@@ -39,8 +41,7 @@ def solve(sums: Sums, penalty: jax.Array | float, prior: jax.Array) -> jax.Array
     # few dimensions. The penalty has to stay above it.
     penalty = jnp.maximum(penalty, 1e-5 * jnp.trace(sums.gram))
     system = sums.gram + penalty * jnp.eye(len(sums.gram), dtype=sums.gram.dtype)
-    factor = jax.lax.linalg.cholesky(system, symmetrize_input=False)
-    return jax.scipy.linalg.cho_solve((factor, True), sums.moment + penalty * prior)
+    return cholesky.solve(system, sums.moment + penalty * prior)
 
 
 def is_due(rows: jax.Array, unsolved: jax.Array) -> jax.Array:
