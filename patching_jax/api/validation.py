@@ -74,6 +74,13 @@ def as_numbers(rows: Rows) -> np.ndarray:
 
 def check_labels(y: Any, rows: int, what: str = "y") -> list[Label]:
     """`y`, one label for each of `rows` rows, as plain strings or whole numbers."""
+    return check_some_labels(y, None, rows, what)[1]
+
+
+def check_some_labels(
+    y: Any, labelled: Any, rows: int, what: str = "y"
+) -> tuple[np.ndarray, list[Label]]:
+    """The bool mask `labelled` `[rows]`, all true if it is None, and the labels under it."""
     values = np.asarray(y, dtype=object)
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
@@ -81,7 +88,10 @@ def check_labels(y: Any, rows: int, what: str = "y") -> list[Label]:
         raise InputError(f"{what} must be a list of labels, not of the shape {list(values.shape)}.")
     if len(values) != rows:
         raise InputError(f"x has {rows} rows, but {what} has {len(values)} labels.")
-    return [_as_label(value, f"{what}[{row}]") for row, value in enumerate(values)]
+    mask = np.ones(rows, bool) if labelled is None or rows == 0 else np.asarray(labelled)
+    if mask.dtype != bool or mask.shape != (rows,):
+        raise InputError(f"labelled must be {rows} booleans, not {mask.dtype}{list(mask.shape)}.")
+    return mask, [_as_label(values[row], f"{what}[{row}]") for row in np.flatnonzero(mask)]
 
 
 def check_classes(classes: Any) -> tuple[Label, ...]:

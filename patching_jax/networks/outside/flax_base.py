@@ -12,6 +12,7 @@ import numpy as np
 from flax import linen as nn
 from flax import nnx
 
+from patching_jax import backend
 from patching_jax.errors import InputError, check_choice
 from patching_jax.networks.base import LayeredBase
 from patching_jax.networks.outside import flax_taps, layer_choice, outputs, pooling
@@ -38,7 +39,7 @@ class FlaxBase(LayeredBase):
         self._run = run
         # A copy, which outlives further training of the model and donation of its buffers.
         self._variables = jax.tree.map(jnp.array, variables)
-        self._forward = jax.jit(functools.partial(_forward, run, output), static_argnums=2)
+        self._forward = backend.jit(functools.partial(_forward, run, output), static_argnums=2)
         self.fingerprint = trees.digest(self._variables)
 
     def candidates(self, x: Any) -> tuple[str, ...]:
