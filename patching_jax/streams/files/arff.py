@@ -62,6 +62,7 @@ def open_arff(path: Path, options: Options) -> Table:
         tuple(attribute.name for attribute in attributes),
         lambda: gather(records(), len(attributes)),
         categorical=frozenset(attributes[column].name for column in declared),
+        numeric=frozenset(a.name for a in attributes if a.values is None and a.omitted),
     )
     return table
 

@@ -57,12 +57,15 @@ def _is_data(row: list[str], body: Sequence[list[str]], width: int) -> bool:
     for column, cell in enumerate(row[: min(width, _VOTING_COLUMNS)]):
         below = collections.Counter(other[column].strip() for other in others)
         del below[""]
-        if not cell.strip() or _is_missing(cell):
+        if _is_missing(cell):
             continue
-        if _is_number(cell) or cell.strip() in below:
+        usual = [value for value, _ in below.most_common(5)]
+        if _is_number(cell):
             votes += 1
-        elif below.total() >= 2 * len(below) or any(map(_is_number, list(below)[:5])):
+        elif 2 * sum(map(_is_number, usual)) > len(usual):
             votes -= 1
+        elif cell.strip() in below or below.total() >= 2 * len(below):
+            votes += 1 if cell.strip() in below else -1
     return votes > 0
 
 

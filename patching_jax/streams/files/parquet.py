@@ -21,7 +21,7 @@ def open_parquet(path: Path) -> Table:
         limits.check_width(path, len(schema))
         groups = map(metadata.row_group, range(metadata.num_row_groups))
         encoded = sum(group.total_byte_size for group in groups)
-        limits.check_unpacked(path, max(encoded, metadata.num_rows * len(schema)))
+        limits.check_unpacked(path, max(encoded, 4 * metadata.num_rows * len(schema)))
         index = (schema.pandas_metadata or {}).get("index_columns", [])
         fields = [f for f in schema if not (f.name in index and f.name.startswith("__index_"))]
         first = next(file.iter_batches(1), None)

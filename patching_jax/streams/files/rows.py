@@ -57,3 +57,14 @@ def batches(chunks: Iterable[Rows], size: int) -> Iterator[Rows]:
             held, count = [rows.take(slice(whole, None))], count - whole
     if count:
         yield join(held)
+
+
+def between(chunks: Iterable[Rows], start: int, stop: int) -> Iterator[Rows]:
+    """The rows of `chunks` from position `start` up to `stop`."""
+    position = 0
+    for chunk in chunks:
+        if position + chunk.size > start:
+            yield chunk.take(slice(max(start - position, 0), stop - position))
+        position += chunk.size
+        if position >= stop:
+            return

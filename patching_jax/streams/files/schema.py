@@ -99,8 +99,10 @@ def infer(
     columns, left_out = [], {}
     for index in features:
         name = table.names[index]
-        categorical = index in forced or name in declared
-        column, useless = _column(name, sample[:, index], table.decimal, categorical)
+        if index in forced or name in declared:
+            column, useless = _categories(name, cells.names(sample[:, index])), ""
+        else:
+            column, useless = _column(table, name, sample[:, index])
         useless = "row numbers" if name == "Unnamed: 0" else useless
         if useless and not keep_all:
             left_out[name] = useless
@@ -201,25 +203,23 @@ def _roles(
     return label, fixed or [index for index in free if index != label]
 
 
-def _column(name: str, sample: np.ndarray, decimal: str, categorical: bool) -> tuple[Column, str]:
+def _column(table: Table, name: str, sample: np.ndarray) -> tuple[Column, str]:
     """The column that `sample` `[n]` is from, and why it is of no use, if so."""
-    if categorical:
-        return _categories(name, collections.Counter(cells.names(sample))), ""
-    numbers = cells.plain_numbers(sample, decimal)
+    numbers = cells.plain_numbers(sample, table.decimal)
     if numbers is None:
-        parsed = [cells.number(cell, decimal) for cell in sample]
+        parsed = [cells.number(cell, table.decimal) for cell in sample]
         numbers = np.array([value for value in parsed if value is not None])
-        texts = cells.names(sample[[value is None for value in parsed]])
-        counts = collections.Counter(cells.names(sample))
-        present = len(texts) + int((~np.isnan(numbers)).sum())
-        if len(texts) and not _are_numbers(texts, len(counts), present):
-            return _categories(name, counts), _uselessness(texts, len(counts), present)
-        if len(texts):  # Encoding will name the first cell that is no number.
-            return Column(name), ""
+        if len(numbers) < len(sample):
+            names = cells.names(sample)
+            texts = names[[value is None for value in parsed]]
+            distinct, present = len(set(names)), len(texts) + int((~np.isnan(numbers)).sum())
+            if name in table.numeric or _are_numbers(texts, distinct, present):
+                return Column(name), ""  # Encoding will name the first cell that is no number.
+            return _categories(name, names), _uselessness(texts, distinct, present)
     numbers = numbers[np.isfinite(numbers)]
-    return (
-        (Column(name, float(np.median(numbers))), "") if len(numbers) else (Column(name), "empty")
-    )
+    if not len(numbers):
+        return Column(name), "empty"
+    return Column(name, float(np.median(numbers))), ""
 
 
 def _are_numbers(texts: np.ndarray, distinct: int, present: int) -> bool:
@@ -238,5 +238,6 @@ def _uselessness(texts: np.ndarray, distinct: int, present: int) -> str:
     return "ids or free text" if distinct > max(_FEW_VALUES, 0.8 * present) else ""
 
 
-def _categories(name: str, counts: collections.Counter[str]) -> Column:
-    return Column(name, categories=tuple(sorted(dict(counts.most_common(MAX_CATEGORIES)))))
+def _categories(name: str, names: np.ndarray) -> Column:
+    common = collections.Counter(names).most_common(MAX_CATEGORIES)
+    return Column(name, categories=tuple(sorted(category for category, _ in common)))

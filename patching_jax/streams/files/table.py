@@ -58,6 +58,7 @@ class Table:
         unit: What `Chunk.places` counts.
         decimal: The decimal mark of numbers written as text.
         categorical: The columns that the file declares to hold categories.
+        numeric: The columns that it declares to hold numbers.
         row_shape: The shape of a row, in a format of arrays. Its labels are not among the columns.
         base_classes: If the last columns are a base's probabilities, the class of each.
         notes: What the user should know about how the file was read.
@@ -70,6 +71,7 @@ class Table:
     unit: str = "line"
     decimal: str = "."
     categorical: frozenset[str] = frozenset()
+    numeric: frozenset[str] = frozenset()
     row_shape: tuple[int, ...] | None = None
     base_classes: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()

@@ -1,0 +1,88 @@
+"""Follows a labelled stream: answers each batch, scores the answers, then learns from its labels.
+
+The base is your --model, or the features and probabilities in an NPZ file. With neither, a small
+base is trained on --train, or on the first 10% of the stream. If --state exists, it is carried on.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+from patching_jax.cli import stream_flags
+
+_STATE = "state.safetensors"
+_FILES = (
+    "predictions.csv",
+    "events.csv",
+    "results.csv",
+    "curves.csv",
+    "config.json",
+    "report.html",
+)
+
+
+def define(values: flags.FlagValues) -> None:
+    """Declares the flags."""
+    own: dict[str, Any] = {"flag_values": values}
+    state_help = f"The state to carry on, or to create. By default a new one, {_STATE} in --out."
+    stream_flags.define(values, "repair", state_help)
+    flags.DEFINE_integer("batch_size", 50, "Rows between deliveries of labels.", 1, **own)
+    flags.DEFINE_string("train", None, "Labelled rows to train a base on.", **own)
+    flags.DEFINE_list("classes", [], "The class of each output of --model, in order.", **own)
+    flags.DEFINE_list("categorical_columns", [], "Columns whose numbers are codes.", **own)
+    flags.DEFINE_string("method", None, "auto (the default), or a variant of the paper.", **own)
+    flags.DEFINE_integer("seed", 0, "The seed of a new state.", 0, 2**31 - 1, **own)
+    flags.DEFINE_string("layer", None, "The layer to engage. By default it is chosen.", **own)
+    flags.DEFINE_enum(
+        "backbone",
+        "resnet18",
+        ["resnet18", "none"],
+        "What a base for images is trained on: a pretrained ResNet-18, or the pixels.",
+        **own,
+    )
+    flags.DEFINE_integer("image_size", None, "The side that images are resized to.", 8, 1024, **own)
+
+
+def run(values: flags.FlagValues) -> None:
+    """Follows the stream, and writes the results and then the state."""
+    own = ("classes", "categorical_columns", "method", "seed", "layer", "backbone", "image_size")
+    asked = stream_flags.settings(
+        values,
+        Path(values.out) / _STATE,
+        train=stream_flags.as_path(values.train),
+        **{name: values[name].value for name in own},
+    )
+    out = stream_flags.output_directory(values, asked, _FILES)
+
+    from patching_jax.repair import follow, session, sheets
+    from patching_jax.report import outputs, repair
+    from patching_jax.storage import state
+
+    with state.sole_writer(asked.state):
+        if values.state and asked.state.exists():
+            current = session.resume(asked, shuffle=True)
+            session.require_labels(current.stream)
+        else:
+            current = session.begin(asked)
+        outcome = follow.follow(current, values.batch_size, out / "predictions.csv")
+        with sheets.writing(out / "events.csv", repair.Finding._fields) as write:
+            write(outcome.findings)
+        notes = [current.origin, *current.notes]
+        tables = follow.tables(outcome, current.patcher.extra.get("seed", 0))
+        config = {"verb": "repair", **values.flag_values_dict(), "notes": notes}
+        outputs.write_results(out, tables, config, repair.render(asked.stream.name, outcome, notes))
+        # The state goes last: if anything fails before, the same command can be run again.
+        current.save(asked)
+    results = tables["results"][["method", "avg_acc", "final_acc"]].itertuples(index=False)
+    lines = [(method, f"{average:.1f}", f"{final:.1f}") for method, average, final in results]
+    stream_flags.tell(
+        [
+            *notes,
+            f"Scored {outcome.labelled.sum():,} rows in batches of {values.batch_size:,}.\n",
+            outputs.text_table(("method", "average (%)", "last 5 batches (%)"), lines),
+            f"\n{repair.count_events(outcome.findings)}",
+            f"Report: {out / 'report.html'}",
+            f"Carry on with --state={asked.state}",
+        ]
+    )

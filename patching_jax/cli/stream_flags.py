@@ -1,0 +1,90 @@
+"""The flags that `repair`, `predict` and `query` share."""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+from patching_jax.cli import command
+from patching_jax.errors import InputError
+from patching_jax.repair.settings import Settings
+from patching_jax.streams.files.table import Options
+
+
+def define(values: flags.FlagValues, verb: str, state_help: str) -> None:
+    """Declares where the rows, the model and the results are, and how to read the rows."""
+    own: dict[str, Any] = {"flag_values": values}
+    formats = "CSV, TSV, ARFF, Parquet, NPZ, or a folder or zip of images."
+    flags.DEFINE_string("stream", None, f"The rows: {formats}", **own)
+    flags.DEFINE_string("model", None, "Your classifier, as an ONNX file.", **own)
+    flags.DEFINE_string("state", None, state_help, **own)
+    flags.DEFINE_string("out", f"out/{verb}", "The folder for the results.", **own)
+    flags.DEFINE_string(
+        "label_column",
+        None,
+        "The column of labels, by name or by position from 0 (-1 is the last). By default the "
+        "state's, or one named label, class or target, or the last.",
+        **own,
+    )
+    flags.DEFINE_boolean("header", None, "Whether a CSV file has a header, if in doubt.", **own)
+    flags.DEFINE_string("separator", None, "One character, tab or space, if in doubt.", **own)
+    flags.DEFINE_enum("decimal", None, [".", ","], "The decimal mark, if in doubt.", **own)
+    flags.DEFINE_string("encoding", None, "The encoding of a text file, if in doubt.", **own)
+    flags.DEFINE_list("ignore_columns", [], "Columns that a new state leaves out.", **own)
+    flags.DEFINE_enum(
+        "pixels",
+        "unit",
+        ["unit", "imagenet", "signed", "bytes"],
+        "How a new state scales images for --model: to 0..1, by ImageNet's mean and deviation, "
+        "to -1..1, or not at all.",
+        **own,
+    )
+
+
+def settings(values: flags.FlagValues, state: Path | None = None, **more: Any) -> Settings:
+    """The parsed flags. `state` stands in for `--state`, and `more` are a verb's own settings."""
+    if not values.stream:
+        raise InputError("Name the file of rows with --stream.")
+    if not (values.state or state):
+        raise InputError("Name the state that `repair` wrote with --state.")
+    options = Options(
+        label_column=values.label_column,
+        ignore_columns=values.ignore_columns,
+        categorical_columns=more.pop("categorical_columns", ()),
+        header=values.header,
+        separator=values.separator,
+        decimal=values.decimal,
+        encoding=values.encoding,
+    )
+    path = as_path(values.state) or Path(state or "")
+    if path.is_dir():
+        raise InputError(f"--state names a file, and {path} is a folder.")
+    stream, model = Path(values.stream).expanduser(), as_path(values.model)
+    return Settings(stream, path, options, model, pixels=values.pixels, **more)
+
+
+def as_path(value: str | None) -> Path | None:
+    """The path in a flag. A shell leaves the tilde of `--flag=~/file` as it is."""
+    return Path(value).expanduser() if value else None
+
+
+def output_directory(values: flags.FlagValues, asked: Settings, files: Iterable[str]) -> Path:
+    """Creates `--out`, and refuses it if one of the `files` to be written there is an input."""
+    out = command.output_directory(values.out)
+    inputs = {
+        path.resolve() for path in (asked.stream, asked.state, asked.model, asked.train) if path
+    }
+    for name in files:
+        if (out / name).resolve() in inputs:
+            raise InputError(f"{out / name} would be overwritten by a result. Name another --out.")
+    return out
+
+
+def tell(lines: Iterable[str]) -> None:
+    """Prints `lines`. Names from a file may hold what a terminal would obey or cannot show."""
+    encoding = sys.stdout.encoding or "utf-8"
+    for line in lines:
+        shown = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in line)
+        print(shown.encode(encoding, "backslashreplace").decode(encoding))

@@ -1,0 +1,42 @@
+"""`predict`: answers a stream and learns nothing."""
+
+import collections
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from patching_jax import progress
+from patching_jax.repair import sheets
+from patching_jax.repair.session import Session
+from patching_jax.streams.files import rows
+
+_BLOCK_ROWS = 256
+
+
+class Answers(NamedTuple):
+    """The rows given each class, those where the base differs, and those that met their label."""
+
+    counts: collections.Counter[str]
+    changed: int
+    right: int
+
+
+def answer(session: Session, predictions: Path) -> Answers:
+    """Writes the model's answer for every row to `predictions`."""
+    stream, classes = session.stream, np.array(session.classes, dtype=object)
+    counts: collections.Counter[str] = collections.Counter()
+    changed = right = 0
+    blocks = rows.batches(stream.rows(), _BLOCK_ROWS)
+    with sheets.predictions(predictions, session.classes, bool(stream.classes)) as write:
+        for block in progress.track(blocks, "answering", -(-stream.size // _BLOCK_ROWS)):
+            # With every label masked this learns nothing, and gives the base's answers as well.
+            y = session.labels(np.full(block.size, rows.UNLABELLED, object))
+            masked = np.zeros(block.size, bool)
+            probs, base_probs = session.patcher.predict_then_fit(session.feed(block.x), y, masked)
+            write(block, probs, base_probs)
+            names = classes[probs.argmax(axis=1)]
+            counts.update(names)
+            changed += int((probs.argmax(axis=1) != base_probs.argmax(axis=1)).sum())
+            right += int((names == block.labels).sum())
+    return Answers(counts, changed, right)

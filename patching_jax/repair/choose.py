@@ -1,0 +1,88 @@
+"""`query`: the rows of a stream that are most worth labelling, as a sheet to fill in."""
+
+import csv
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from patching_jax import progress
+from patching_jax.errors import InputError
+from patching_jax.repair import sheets
+from patching_jax.repair.session import Session
+from patching_jax.streams.files import cells, rows
+from patching_jax.streams.files.schema import Schema
+from patching_jax.streams.files.stream import Stream
+from patching_jax.streams.files.table import Table
+
+_LEAST_BLOCK_ROWS = 2048
+
+
+def candidates(stream: Stream) -> int:
+    """How many rows can be chosen: those without a label, or all if each has one."""
+    return stream.counts[rows.UNLABELLED] or stream.size
+
+
+def choose(session: Session, budget: int) -> np.ndarray:
+    """The ids of exactly `budget` rows, best first. The best so far compete with each new block."""
+    stream = session.stream
+    if budget > candidates(stream):
+        which = " without a label" if candidates(stream) < stream.size else ""
+        raise InputError(
+            f"--budget is {budget:,}, but {stream.path} has {candidates(stream):,} rows{which}."
+        )
+    skip_labelled = bool(stream.counts[rows.UNLABELLED])
+    chunks = (chunk.take(~(chunk.labelled & skip_labelled)) for chunk in stream.rows())
+    size = max(_LEAST_BLOCK_ROWS, 2 * budget)
+    best: list[rows.Rows] = []
+    for block in progress.track(
+        rows.batches(chunks, size), "choosing", -(-candidates(stream) // size)
+    ):
+        pool = rows.join([*best, block])
+        best = [pool.take(np.asarray(session.patcher.query(session.feed(pool.x), budget)))]
+    return best[0].ids
+
+
+def write_sheet(path: Path, stream: Stream, ids: np.ndarray) -> None:
+    """Writes the rows `ids` with their cells, if they are a table's, and an empty last column."""
+    table = stream.table
+    label = (stream.layout.label if isinstance(stream.layout, Schema) else None) or "label"
+    if table is None or table.row_shape:
+        with sheets.writing(path, ["row", label]) as write:
+            write([row, ""] for row in ids.tolist())
+        return
+    kept = [index for index in range(len(table.names)) if index != stream.label]
+    names = [table.names[index] for index in kept]
+    found = dict(_cells(table, ids, kept))
+    row_name = next(
+        name for name in ("_" * n + "row" for n in itertools.count()) if name not in names
+    )
+    with sheets.writing(path, [row_name, *names, label]) as write:
+        write([row, *found[row], ""] for row in ids.tolist())
+
+
+def set_aside(path: Path) -> Path | None:
+    """Renames an earlier sheet at `path` if someone has filled it in, and gives its new path."""
+    if not path.is_file():
+        return None
+    with path.open(encoding="utf-8", errors="replace", newline="") as file:
+        try:
+            untouched = not any(
+                row[-1] for row in itertools.islice(csv.reader(file), 1, None) if row
+            )
+        except csv.Error:
+            untouched = False
+    if untouched:
+        return None
+    free = (path.with_stem(f"{path.stem}_{number}") for number in itertools.count(1))
+    return path.rename(next(other for other in free if not other.exists()))
+
+
+def _cells(table: Table, ids: np.ndarray, columns: list[int]) -> Iterator[tuple[int, list[str]]]:
+    start = 0
+    for chunk in table.chunks():
+        for row in ids[(start <= ids) & (ids < start + len(chunk.cells))].tolist():
+            values = chunk.cells[row - start, columns].tolist()
+            yield row, [cells.tidy(v) if isinstance(v, str) else cells.name(v) for v in values]
+        start += len(chunk.cells)

@@ -1,0 +1,189 @@
+"""A `Patcher` together with the stream that it is about to see, from a state or from nothing."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from patching_jax.api.patcher import Patcher
+from patching_jax.errors import InputError
+from patching_jax.networks.base import Base
+from patching_jax.repair import given, trained
+from patching_jax.repair.feed import Feed
+from patching_jax.repair.settings import Settings
+from patching_jax.storage import state
+from patching_jax.streams.files import cells, formats, rows
+from patching_jax.streams.files.schema import Schema
+from patching_jax.streams.files.stream import Stream, open_rows
+from patching_jax.streams.files.table import positions
+
+_START_SHARE = 10
+_REMEMBERED_STREAMS = 32
+
+
+@dataclasses.dataclass(frozen=True)
+class Session:
+    """What a verb works with.
+
+    Attributes:
+        patcher: The model.
+        feed: How rows reach it.
+        stream: The file that `--stream` names.
+        origin: Where the base or the state came from, as a sentence.
+        notes: What the user should know besides.
+        start: How many of the stream's first rows went into training the base.
+    """
+
+    patcher: Patcher
+    feed: Feed
+    stream: Stream
+    origin: str
+    notes: tuple[str, ...]
+    start: int = 0
+
+    @property
+    def classes(self) -> list[str]:
+        """The model's classes as files spell them, in the order of its probabilities."""
+        return [cells.name(label) for label in self.patcher.classes_.tolist()]
+
+    def labels(self, names: np.ndarray) -> list[Any]:
+        """The `names` `[n]` from a file as the model's labels; from Python they may be integers."""
+        known = dict(zip(self.classes, self.patcher.classes_.tolist(), strict=True))
+        example = next(iter(known.values()))
+        known[rows.UNLABELLED] = example  # Masked out, but of the right type.
+        if not isinstance(example, str):
+            known |= {n: int(n) for n in set(names) - set(known) if n.removeprefix("-").isdecimal()}
+        return [known.get(name, name) for name in names]
+
+    def save(self, settings: Settings) -> None:
+        """Stores the model, and what later files need to be read like this one."""
+        followed = [*self.patcher.extra.get("followed", []), self.stream.digest]
+        self.patcher.extra.update(
+            feed=self.feed.to_json(), followed=followed[-_REMEMBERED_STREAMS:]
+        )
+        self.patcher.save(settings.state)
+
+
+def begin(settings: Settings) -> Session:
+    """Starts a new state on the user's model, on its stored outputs, or on a base trained here."""
+    if settings.model:
+        if settings.train:
+            raise InputError("--train is for when there is no --model. Give one of the two.")
+        model = given.load_model(settings.model, settings.layer)
+        feed, stream = given.open_for_model(model, settings, settings.seed)
+        return _on_given(model, feed, stream, settings, f"The base is {settings.model.name}.")
+    first = settings.train or settings.stream
+    if formats.holds_images(first):
+        size = settings.image_size or trained.IMAGE_SIZES[settings.backbone]
+        source = Feed((size, size, 3)).open(first, settings.options, settings.seed)
+    else:
+        source = open_rows(first, settings.options)
+    feed = Feed(source.layout)
+    if isinstance(source.layout, Schema) and source.layout.base_classes:
+        if settings.train:
+            raise InputError(f"{first} holds a model's probabilities, so it cannot be --train.")
+        origin = f"The base's features and probabilities are read from {first.name}."
+        return _on_given(given.precomputed(source.layout), feed, source, settings, origin)
+    return _on_trained(feed, source, settings)
+
+
+def resume(settings: Settings, shuffle: bool = False) -> Session:
+    """Carries on from the stored state. `shuffle` is for learning from images."""
+    extra = state.load(settings.state, "Patcher").meta["extra"]
+    feed = Feed.from_json(extra["feed"]) if "feed" in extra else None
+    model = given.load_model(settings.model, settings.layer) if settings.model else None
+    base: Base | None = model
+    if feed and isinstance(feed.layout, Schema) and feed.layout.base_classes and not model:
+        base = given.precomputed(feed.layout)
+    elif not model and not extra.get("holds_base"):
+        raise InputError(f"{settings.state} does not hold its base. Name that with --model.")
+    patcher = Patcher.load(settings.state, base)
+    if settings.method not in (None, patcher.method):
+        raise InputError(
+            f"{settings.state} follows the method {patcher.method}, not {settings.method}. "
+            "Drop --method, or start a new --state."
+        )
+    seed = extra.get("seed", 0) if shuffle else None
+    if feed:
+        stream = feed.open(settings.stream, settings.options, seed)
+    else:  # The state was saved from Python.
+        assert model
+        feed, stream = given.open_for_model(model, settings, seed, patcher.columns)
+    notes = list(stream.notes)
+    unused = [f"--{flag}" for flag in ("train", "classes") if getattr(settings, flag)]
+    if unused:
+        notes.append(
+            f"The state has its base and classes, so {' and '.join(unused)} had no effect."
+        )
+    if stream.digest in extra.get("followed", []):
+        notes.append("The state has learned from these very rows, so its accuracy is flattered.")
+    return Session(patcher, feed, stream, f"Carried on from {settings.state}.", tuple(notes))
+
+
+def require_labels(stream: Stream) -> None:
+    """Refuses a stream that has nothing to learn from."""
+    if stream.classes:
+        return
+    if stream.table is None:
+        cause = "Put the images of each class into a folder with its name."
+    elif stream.table.row_shape:
+        cause = "They belong in an array named 'y' or 'labels'."
+    elif stream.label is not None:
+        cause = f"Its column {stream.table.names[stream.label]!r} is empty."
+    else:
+        label = stream.layout.label if isinstance(stream.layout, Schema) else None
+        cause = f"It lacks the column {label!r}." if label else "See --label_column."
+    raise InputError(f"{stream.path} has no labels. {cause} `predict` answers without any.")
+
+
+def _on_given(base: Base, feed: Feed, stream: Stream, settings: Settings, origin: str) -> Session:
+    require_labels(stream)
+    _, probs = base.encode(feed(next(stream.rows()).x[:1]))
+    count = np.shape(probs)[1]
+    stored = stream.layout.base_classes if isinstance(stream.layout, Schema) else ()
+    named = settings.classes or (stored if stored != positions(count) else ())
+    classes, assumed = given.name_outputs(count, named, stream)
+    notes = [*stream.notes, assumed]
+    if not set(classes) & set(stream.classes):
+        notes.append("No label of the stream is among the base's classes. Check --classes.")
+    patcher = _patcher(base, classes, feed, settings)
+    return Session(patcher, feed, stream, origin, tuple(filter(None, notes)))
+
+
+def _on_trained(feed: Feed, source: Stream, settings: Settings) -> Session:
+    if settings.classes:
+        raise InputError("--classes names the outputs of a --model, and none is given.")
+    stream = (
+        feed.open(settings.stream, settings.options, settings.seed) if settings.train else source
+    )
+    require_labels(source)
+    require_labels(stream)
+    count = source.size if settings.train else source.size // _START_SHARE
+    if not count:
+        raise InputError(
+            f"{source.path} has {source.size} rows, too few to train a base on a tenth of them. "
+            "Give --train or --model."
+        )
+    made = trained.train(source, count, settings)
+    patcher = _patcher(made.base, made.classes, feed, settings)
+    patcher.extra["holds_base"] = True
+    notes = list(dict.fromkeys([*source.notes, *stream.notes]))
+    if len(set(made.sample.labels)) == 1:
+        notes.append(
+            f"The base saw only the class {made.classes[0]!r}. Is the file sorted by class?"
+        )
+    origin = f"A base was trained on {made.sample.size:,} labels from"
+    if settings.train:  # Its rows need not be in the order of time, so they are no stream.
+        return Session(patcher, feed, stream, f"{origin} {source.path.name}.", tuple(notes))
+    trained.warm_up(patcher, feed, made)
+    origin += f" the first {count:,} rows, which are not scored."
+    return Session(patcher, feed, stream, origin, tuple(notes), count)
+
+
+def _patcher(base: Base, classes: Sequence[str], feed: Feed, settings: Settings) -> Patcher:
+    patcher = Patcher(
+        base, list(classes), settings.method or "auto", settings.seed, columns=feed.columns
+    )
+    patcher.extra["seed"] = settings.seed
+    return patcher

@@ -1,0 +1,28 @@
+"""What the user asks of `repair`, `predict` or `query`."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+from patching_jax.streams.files.table import Options
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The flags of the same names, which docs/repair.md describes.
+
+    Those from `train` on shape a new state. A stored one has settled them.
+    """
+
+    stream: Path
+    state: Path
+    options: Options = dataclasses.field(default_factory=Options)
+    model: Path | None = None
+    train: Path | None = None
+    classes: Sequence[str] = ()
+    method: str | None = None
+    seed: int = 0
+    layer: str | None = None
+    backbone: str = "resnet18"
+    image_size: int | None = None
+    pixels: str = "unit"

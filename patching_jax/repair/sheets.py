@@ -1,0 +1,47 @@
+"""The CSV files that hold the user's own names, written row by row."""
+
+import contextlib
+import csv
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from patching_jax.storage import atomic
+from patching_jax.streams.files import cells
+from patching_jax.streams.files.rows import Rows
+
+
+@contextlib.contextmanager
+def writing(path: Path, header: Sequence[str]) -> Iterator[Callable[[Iterable[Sequence]], None]]:
+    """Yields a function that adds rows. The file appears only when the block ends well."""
+    with (
+        atomic.replacing(path) as scratch,
+        scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
+        writer = csv.writer(file, lineterminator="\n")
+
+        def write(rows: Iterable[Sequence]) -> None:
+            for row in rows:
+                writer.writerow(cells.guarded(c) if isinstance(c, str) else c for c in row)
+
+        write([header])
+        yield write
+
+
+@contextlib.contextmanager
+def predictions(
+    path: Path, classes: Sequence[str], with_labels: bool
+) -> Iterator[Callable[[Rows, np.ndarray, np.ndarray], None]]:
+    """Yields a function that adds rows, their probabilities and the base's, each `[n, c]`."""
+    header = ["row", *["label"] * with_labels, "prediction", "base_prediction"]
+    names = np.array(classes, dtype=object)
+    with writing(path, [*header, *(f"p_{name}" for name in classes)]) as write:
+
+        def add(rows: Rows, probs: np.ndarray, base_probs: np.ndarray) -> None:
+            shares = probs.T.astype(np.float64).round(6)
+            answers = [names[probs.argmax(axis=1)], names[base_probs.argmax(axis=1)]]
+            columns = [rows.ids, *[rows.labels] * with_labels, *answers, *shares]
+            write(zip(*(column.tolist() for column in columns), strict=True))
+
+        yield add

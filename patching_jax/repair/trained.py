@@ -1,0 +1,117 @@
+"""A base for a user who brings none, trained on `--train` or on the start of the stream."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax.typing import ArrayLike
+
+from patching_jax import progress
+from patching_jax.api.patcher import Patcher
+from patching_jax.errors import InputError
+from patching_jax.networks import own
+from patching_jax.networks.base import Base
+from patching_jax.networks.outside import resnet
+from patching_jax.repair import given
+from patching_jax.repair.feed import Feed
+from patching_jax.repair.settings import Settings
+from patching_jax.streams.files import one_hot, rows
+from patching_jax.streams.files.schema import Schema
+from patching_jax.streams.files.stream import Stream
+
+IMAGE_SIZES = {"resnet18": 160, "none": 32}
+
+# A longer start is sampled, so that memory does not grow with the file.
+_MOST_ROWS = 10_000
+_MOST_CELLS = 2**23
+_BLOCK_ROWS = 64
+_FOLDS = 4
+
+
+class Trained(NamedTuple):
+    """A new base.
+
+    Attributes:
+        base: The base.
+        classes: The class of each of its outputs.
+        sample: The rows that it learned from.
+        without: For a small base, trains its like on the sample less the rows at some indices.
+    """
+
+    base: Base
+    classes: list[str]
+    sample: rows.Rows
+    without: Callable[[np.ndarray], Base] | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class _StandIn:
+    """The features of `base`, with the probabilities of `other`."""
+
+    base: Base
+    other: Base
+
+    def encode(self, x: Any) -> tuple[ArrayLike, ArrayLike]:
+        return self.base.encode(x)[0], self.other.encode(x)[1]
+
+
+def train(source: Stream, count: int, settings: Settings) -> Trained:
+    """Trains a base on the labelled ones among the first `count` rows of `source`."""
+    layout = source.layout
+    use_backbone = not isinstance(layout, Schema) and settings.backbone == "resnet18"
+    categories = layout.categories if isinstance(layout, Schema) else (None,) * int(np.prod(layout))
+    most = _MOST_ROWS if use_backbone else min(_MOST_ROWS, _MOST_CELLS // one_hot.width(categories))
+    parts = rows.batches(_sample(source, count, most, settings.seed), _BLOCK_ROWS)
+    if use_backbone:
+        backbone = resnet.resnet18(layer="pool")
+        parts = (part._replace(x=backbone.encode(part.x)[0]) for part in parts)
+    held = list(progress.track(parts, "reading rows for the base"))
+    if not held:
+        raise InputError(
+            f"None of the first {count:,} rows of {source.path} has a label, so no base can be "
+            "trained. Give labelled rows with --train, or a model with --model."
+        )
+    sample = rows.join(held)
+    classes = given.in_order(list(dict.fromkeys(sample.labels)))
+    # A base needs two outputs. If a rare class is yet to come, it gets one that is never right.
+    classes += [name for name in source.classes if name not in classes][: max(2 - len(classes), 0)]
+    if len(classes) < 2:
+        raise InputError(
+            f"Every label of {source.path} is {classes[0]!r}. A base needs two classes."
+        )
+    slots = {name: slot for slot, name in enumerate(classes)}
+    labels = np.array([slots[name] for name in sample.labels], np.int32)
+    if use_backbone:
+        head = own.train_head(sample.x, labels, len(classes), settings.seed, settings.layer)
+        return Trained(head, classes, sample)
+
+    def without(left_out: np.ndarray) -> Base:
+        mask = np.isin(np.arange(sample.size), left_out, invert=True)
+        return own.train_small(sample.x, categories, labels, len(classes), settings.seed, mask)
+
+    return Trained(without(np.arange(0)), classes, sample, without)
+
+
+def warm_up(patcher: Patcher, feed: Feed, trained: Trained) -> None:
+    """Lets the patch learn from the rows that trained the base, so that it does not start empty.
+
+    The base is nearly always right on those rows, and its first real errors would look like drift.
+    So each part of them is answered by a base that was trained on the other parts.
+    """
+    if trained.without is None or trained.sample.size < _FOLDS:
+        return
+    for fold in np.array_split(np.arange(trained.sample.size), _FOLDS):
+        patcher.base = _StandIn(trained.base, trained.without(fold))
+        part = trained.sample.take(fold)
+        patcher.partial_fit(feed(part.x), part.labels)
+    patcher.base = trained.base
+
+
+def _sample(source: Stream, count: int, most: int, seed: int) -> Iterator[rows.Rows]:
+    """About `most` of the labelled rows among the first `count`, or all if they are fewer."""
+    labelled = 1 - source.counts[rows.UNLABELLED] / source.size
+    share = most / max(count * labelled, 1)
+    random = np.random.default_rng(seed)
+    for chunk in rows.between(source.rows(), 0, count):
+        yield chunk.take(chunk.labelled & (random.random(chunk.size) < share))

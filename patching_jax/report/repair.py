@@ -1,0 +1,155 @@
+"""The page that `repair` writes: accuracy over time, what happened, and which classes suffer."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import StrMethodFormatter
+
+from patching_jax.report import page, plots
+
+_MOST_POINTS = 120
+_MOST_LINES = 25
+_EVENT_NAMES = {"drift": "drift", "return": "return", "new_class": "new class"}
+_EVENT_MARKERS = {
+    "drift": ("v", "#e69f00"),
+    "return": ("^", "#0072b2"),
+    "new_class": ("*", "#009e73"),
+}
+
+
+class Finding(NamedTuple):
+    """An event of the patcher, at the `row` of the stream where it took effect."""
+
+    row: int
+    kind: str
+    detail: str
+
+
+class Outcome(NamedTuple):
+    """How the base and the repaired model did on `b` batches with `c` classes.
+
+    Attributes:
+        methods: Their two names, the base's first.
+        ends: `[b]`, the rows of the stream up to the end of each batch.
+        labelled: `[b]`, the rows that could be scored.
+        hits: `[2, b]`, the rows that each method got right.
+        classes: The names of the classes.
+        confusion: `[2, c, c]`, the rows of each class that each method gave each answer.
+        findings: The events.
+    """
+
+    methods: tuple[str, str]
+    ends: np.ndarray
+    labelled: np.ndarray
+    hits: np.ndarray
+    classes: Sequence[str]
+    confusion: np.ndarray
+    findings: Sequence[Finding]
+
+    def accuracy(self, batches: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """`[2]`, the percentage of the scored rows of `batches` that each method got right."""
+        return 100 * self.hits[:, batches].sum(axis=1) / self.labelled[batches].sum()
+
+
+def headline(outcome: Outcome) -> str:
+    """The result in one sentence."""
+    base, repaired = outcome.accuracy()
+    return (
+        f"On {outcome.labelled.sum():,} labelled rows, each answered before its label was used, "
+        f"the repaired model was right on {repaired:.1f}% and the base alone on {base:.1f}%."
+    )
+
+
+def count_events(findings: Sequence[Finding]) -> str:
+    """How often each kind of event occurred, in one sentence."""
+    kinds = [finding.kind for finding in findings]
+    counts = [
+        f"{name} {kinds.count(kind):,}" for kind, name in _EVENT_NAMES.items() if kind in kinds
+    ]
+    return f"Events: {', '.join(counts)}." if counts else "No drift, return or new class was found."
+
+
+def render(name: str, outcome: Outcome, notes: Sequence[str]) -> str:
+    """The page for the stream `name`. `notes` say how it was read and where the base is from."""
+    figure, pooled = _over_time(outcome)
+    caption = f"Accuracy of each {f'{pooled:,} batches' if pooled > 1 else 'batch'}."
+    blocks = [
+        page.paragraph(headline(outcome)),
+        page.heading("Accuracy over time"),
+        page.figure(figure, f"{caption} The strip below marks the events."),
+        page.heading("Classes that suffer"),
+        *_classes(outcome),
+        page.heading("Events"),
+        *_events(outcome.findings),
+        page.heading("About this run"),
+        *map(page.paragraph, notes),
+    ]
+    return page.document(f"Repair on {name}", blocks)
+
+
+def _over_time(outcome: Outcome) -> tuple[Figure, int]:
+    """The plot, and the batches that one of its points stands for."""
+    (batches,) = np.nonzero(outcome.labelled)
+    groups = np.array_split(batches, min(len(batches), _MOST_POINTS))
+    accuracy = np.stack([outcome.accuracy(group) for group in groups], axis=1)
+    figure = Figure(figsize=(10, 4.2), layout="constrained")
+    axes, strip = figure.subplots(2, sharex=True, height_ratios=(6, 1))
+    x = [outcome.ends[group[-1]] for group in groups]
+    plots.draw_curves(axes, x, dict(zip(outcome.methods, accuracy, strict=True)))
+    for line in axes.lines if len(groups) < 30 else ():
+        line.set_marker("o")
+    axes.set(ylabel="accuracy (%)", ylim=(max(accuracy.min() - 5, -2), 102))
+    axes.grid(alpha=0.25)
+    for level, (kind, (marker, colour)) in enumerate(_EVENT_MARKERS.items()):
+        rows = [finding.row for finding in outcome.findings if finding.kind == kind]
+        strip.plot(rows, [level] * len(rows), marker, color=colour, markersize=6)
+    strip.set_yticks(range(len(_EVENT_NAMES)), _EVENT_NAMES.values(), fontsize=8)
+    strip.set(xlabel="row of the stream", ylim=(2.6, -0.6))
+    strip.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    for panel in (axes, strip):
+        panel.spines[["top", "right"]].set_visible(False)
+    plots.add_legend(figure)
+    return figure, round(len(batches) / len(groups))
+
+
+def _classes(outcome: Outcome) -> list[page.Html]:
+    sizes = outcome.confusion[0].sum(axis=1)
+    (present,) = np.nonzero(sizes)
+    base, repaired = 100 * outcome.confusion[:, present, present] / sizes[present]
+    lines = []
+    for index in np.lexsort((repaired, base))[:_MOST_LINES]:
+        slot = present[index]
+        confused = [_confused_with(outcome, method, slot) for method in range(2)]
+        scores = [
+            f"{base[index]:.1f}",
+            f"{repaired[index]:.1f}",
+            f"{repaired[index] - base[index]:+.1f}",
+        ]
+        lines.append([outcome.classes[slot], f"{sizes[slot]:,}", *scores, *confused])
+    shown = (
+        f"The {_MOST_LINES} of {len(present):,} classes"
+        if len(present) > _MOST_LINES
+        else "The classes"
+    )
+    header = ["class", "rows", "base (%)", "repaired (%)", "change"]
+    return [
+        page.paragraph(f"{shown} that the base gets wrong most come first."),
+        page.table([*header, "the base mistakes it for", "the repaired model for"], lines),
+    ]
+
+
+def _confused_with(outcome: Outcome, method: int, slot: int) -> str:
+    answers = outcome.confusion[method, slot]
+    wrong = np.where(np.arange(len(answers)) == slot, 0, answers)
+    share = wrong.max() / answers.sum()
+    return f"{outcome.classes[wrong.argmax()]} ({share:.0%})" if wrong.any() else "none"
+
+
+def _events(findings: Sequence[Finding]) -> list[page.Html]:
+    summary = count_events(findings)
+    if len(findings) > _MOST_LINES:
+        summary += f" These are the last {_MOST_LINES}; events.csv has all."
+    lines = [page.paragraph(f"Row {row:,}: {detail}") for row, _, detail in findings[-_MOST_LINES:]]
+    return [page.paragraph(summary), *lines]
