@@ -1,0 +1,215 @@
+"""The tracker and ADAPT on rows and times that come from outside, with any number of classes.
+
+Each is an immutable tuple of arrays with the same four methods. Rows `[n, p]` are in the
+coordinates of a `frame.Frame`, and `elapsed` counts typical steps since the latest labels.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from patching_jax.adapt import classifiers, frame, likelihood, linear, predictor, selection, tracker
+
+# Rows are padded to few sizes, so that batches of every length share their compiled programs.
+BLOCK = 512
+_SMALL_BLOCK = 32
+
+# What tuning most often picks for ADAPT on the paper's data, and the paper's warm-up.
+_TRANSFER_PENALTY = 1.0
+_PREDICTOR_PENALTY = 0.1
+_WARMUP = 4
+
+
+class Lesson(NamedTuple):
+    """At most `BLOCK` labelled rows of one time.
+
+    Attributes:
+        x: `[n, d]`, raw features.
+        labels: `[n]`, below `classes`.
+        classes: How many there are, counting any that are new here.
+        frame: The coordinates, which have already followed `x`.
+        change: How they changed in doing so.
+        elapsed: Typical steps since the previous lesson.
+        stretch: The length of a typical step, over what it was at the previous lesson.
+    """
+
+    x: np.ndarray
+    labels: np.ndarray
+    classes: int
+    frame: frame.Frame
+    change: frame.Change
+    elapsed: float
+    stretch: float
+
+
+class Tracking(NamedTuple):
+    """The tracker. Its size and its cost do not depend on how much it has seen."""
+
+    state: tracker.State
+
+    @classmethod
+    def init(cls, coordinates: frame.Frame, classes: int) -> Self:
+        """The model before any label."""
+        return cls(_init(coordinates.parameters, classes))
+
+    def learn(self, lesson: Lesson) -> Self:
+        """The model after `lesson`."""
+        state = self.state
+        if likelihood.scores_for(lesson.classes) > state.mean.shape[1]:
+            state = _add_classes(state, lesson.classes)
+        if lesson.elapsed:
+            state = _advance(state, lesson.elapsed, float(np.clip(lesson.stretch, 0.5, 2.0)))
+        rows, labels = _pad(frame.apply(lesson.frame, lesson.x), BLOCK), _pad(lesson.labels, BLOCK)
+        return type(self)(_learn(state, lesson.change, rows, labels, len(lesson.x)))
+
+    def probabilities(self, coordinates: frame.Frame, x: np.ndarray, elapsed: float) -> np.ndarray:
+        """The probability `[n, classes]` of each class, of which there count at least two."""
+        return self._ask(_probabilities, coordinates, x, elapsed)
+
+    def appeal(self, coordinates: frame.Frame, x: np.ndarray, elapsed: float) -> np.ndarray:
+        """The log `[n]` of what each row's label would be worth."""
+        return self._ask(_appeal, coordinates, x, elapsed)
+
+    def _ask(
+        self, question: Callable, coordinates: frame.Frame, x: np.ndarray, elapsed: float
+    ) -> np.ndarray:
+        belief = _current(_advance(self.state, elapsed, 1.0) if elapsed else self.state)
+        size = _SMALL_BLOCK if len(x) <= _SMALL_BLOCK else BLOCK
+        blocks = (frame.apply(coordinates, x[at : at + size]) for at in range(0, len(x), size))
+        return np.concatenate([question(belief, _pad(rows, size)) for rows in blocks])[: len(x)]
+
+
+class Projecting(NamedTuple):
+    """ADAPT, each class against the rest. It keeps every labelled row, as Equation 1 needs.
+
+    Attributes:
+        x: `[n, d]`, raw features.
+        labels: `[n]`.
+        times: `[n]`, in typical steps; the latest is 0.
+        prior: `[k, p]`, what the latest time's boundaries were drawn to.
+        boundaries: `[k, p]`, at the latest time.
+    """
+
+    x: np.ndarray
+    labels: np.ndarray
+    times: np.ndarray
+    prior: np.ndarray
+    boundaries: np.ndarray
+
+    @classmethod
+    def init(cls, coordinates: frame.Frame, classes: int) -> Self:
+        """The model before any label."""
+        zeros = np.zeros((likelihood.scores_for(classes), coordinates.parameters), np.float32)
+        x = np.zeros((0, len(coordinates.mean)))
+        return cls(x, np.zeros(0, np.int32), np.zeros(0), zeros, zeros)
+
+    def learn(self, lesson: Lesson) -> Self:
+        """The model after `lesson`."""
+        prior, boundaries = (
+            _widen(old @ lesson.change.matrix.T, lesson.classes)
+            for old in (self.prior, self.boundaries)
+        )
+        past = self._replace(times=self.times / lesson.stretch, boundaries=boundaries)
+        if lesson.elapsed:
+            prior = past._forecast(lesson.frame, lesson.elapsed)
+        x, labels = np.vstack([self.x, lesson.x]), np.append(self.labels, lesson.labels)
+        times = np.append(past.times - lesson.elapsed, np.zeros(len(lesson.x)))
+        now = times == 0
+        rows, signs = _against_rest(frame.apply(lesson.frame, x[now]), labels[now], len(prior))
+        return type(self)(x, labels, times, prior, np.asarray(_transfer(rows, signs, prior)))
+
+    def probabilities(self, coordinates: frame.Frame, x: np.ndarray, elapsed: float) -> np.ndarray:
+        """The probability `[n, classes]` of each class, of which there count at least two."""
+        scores = self._scores(coordinates, x, elapsed)
+        log_shares = -np.logaddexp(0, -scores)
+        shares = np.exp(log_shares - log_shares.max(1, keepdims=True))
+        return shares / shares.sum(1, keepdims=True)
+
+    def appeal(self, coordinates: frame.Frame, x: np.ndarray, elapsed: float) -> np.ndarray:
+        """Uncertainty sampling: minus the lead `[n]` of the best class over the next."""
+        ranked = np.sort(self._scores(coordinates, x, elapsed))
+        return ranked[:, -2] - ranked[:, -1]
+
+    def _scores(self, coordinates: frame.Frame, x: np.ndarray, elapsed: float) -> np.ndarray:
+        scores = frame.apply(coordinates, x).astype(float) @ self._forecast(coordinates, elapsed).T
+        return np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
+
+    def _forecast(self, coordinates: frame.Frame, elapsed: float) -> np.ndarray:
+        if not elapsed or len(np.unique(self.times)) <= _WARMUP:
+            return self.boundaries
+        rows = frame.apply(coordinates, self.x)
+        rows, signs = _against_rest(rows, self.labels, len(self.boundaries))
+        times = _pad((self.times - self.times[0]).astype(np.float32), len(rows))
+        return np.asarray(_project(rows, signs, times, elapsed - self.times[0]))
+
+
+_init = jax.jit(tracker.init, static_argnums=(0, 1))
+_add_classes = jax.jit(tracker.add_classes, static_argnums=1)
+_advance = jax.jit(tracker.advance)
+_current = jax.jit(tracker.current)
+_probabilities = jax.jit(tracker.probabilities)
+
+
+@jax.jit
+def _learn(
+    state: tracker.State, change: frame.Change, rows: jax.Array, labels: jax.Array, count: int
+) -> tracker.State:
+    state = tracker.change_coordinates(state, *map(jnp.asarray, change))
+    belief = jax.lax.fori_loop(
+        0, count, lambda i, now: tracker.observe(now, rows[i], labels[i]), tracker.current(state)
+    )
+    return tracker.absorb(state, belief)
+
+
+@jax.jit
+@linear.full_precision
+def _appeal(belief: tracker.Belief, rows: jax.Array) -> jax.Array:
+    mean, covariance, noise = tracker.consensus(belief)
+    scores, variances = rows @ mean.T, jnp.einsum("kpq,nq,np->nk", covariance, rows, rows)
+    if len(mean) == 1:
+        return selection.log_gain(scores[:, 0], variances[:, 0], noise)
+    best, pair = jax.lax.top_k(scores, 2)
+    variance = jnp.take_along_axis(variances, pair, 1).sum(1)
+    return selection.log_gain(best[:, 0] - best[:, 1], variance, 2 * noise)
+
+
+@jax.jit
+def _transfer(rows: jax.Array, signs: jax.Array, priors: jax.Array) -> jax.Array:
+    def fit(signs: jax.Array, boundary: jax.Array) -> jax.Array:
+        prior = classifiers.Prior(boundary, _TRANSFER_PENALTY, tie=1.0)
+        return classifiers.fit("logistic", rows, signs, prior).boundary
+
+    return jax.vmap(fit)(signs, priors)
+
+
+@jax.jit
+def _project(rows: jax.Array, signs: jax.Array, times: jax.Array, time: float) -> jax.Array:
+    def fit(signs: jax.Array) -> jax.Array:
+        return predictor.fit(rows, signs, times, _PREDICTOR_PENALTY, _PREDICTOR_PENALTY).at(time)
+
+    return jax.vmap(fit)(signs)
+
+
+def _against_rest(rows: np.ndarray, labels: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Padded rows `[m, p]`, and their signs `[k, m]` for each score."""
+    size = max(_SMALL_BLOCK, 1 << (len(rows) - 1).bit_length())
+    signs = np.where(labels[:, None] == (np.arange(k) if k > 1 else 1), 1, -1).astype(np.float32)
+    return _pad(rows, size), _pad(signs, size).T
+
+
+def _widen(boundaries: np.ndarray, classes: int) -> np.ndarray:
+    """`boundaries` `[k, p]` with a row for each of `classes` classes, if they are more than two."""
+    if classes <= 2:
+        return boundaries
+    return _pad(
+        np.vstack([-boundaries, boundaries]) if len(boundaries) == 1 else boundaries, classes
+    )
+
+
+def _pad(array: np.ndarray, rows: int) -> np.ndarray:
+    padded = np.zeros((rows, *array.shape[1:]), array.dtype)
+    padded[: len(array)] = array
+    return padded

@@ -1,0 +1,56 @@
+"""The paper's drift predictor: one straight line of boundaries through all labels so far."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from patching_jax.adapt import linear, solvers
+
+# Equation 1 leaves intercepts free. This share of the penalty keeps them finite with one class.
+_INTERCEPT_SHARE = 1e-5
+
+
+class Line(NamedTuple):
+    """The boundary `[p]` at time 0, and its change `[p]` per unit of time."""
+
+    origin: jax.Array
+    velocity: jax.Array
+
+    def at(self, time: jax.Array | float) -> jax.Array:
+        """The boundary `[p]` at `time`."""
+        return self.origin + time * self.velocity
+
+
+@linear.full_precision
+def fit(
+    rows: jax.Array,
+    signs: jax.Array,
+    times: jax.Array,
+    end_penalty: jax.Array | float,
+    velocity_penalty: jax.Array | float,
+    start: Line | None = None,
+) -> Line:
+    """Minimises Equation 1 of the paper.
+
+    Args:
+        rows: `[n, p]`, the labelled rows of every step.
+        signs: `[n]`, their classes, or 0 for padding.
+        times: `[n]`, their steps, counted from 0.
+        end_penalty: The paper's lambda 1, on the weights at the first and at the latest step.
+        velocity_penalty: The paper's lambda 2, on the change of the weights.
+        start: An earlier solution, which saves iterations.
+    """
+    p = rows.shape[1]
+    latest = jnp.where(signs != 0, times, 0.0).max()
+    first_end, last_end = jnp.array([1.0, 0.0]), jnp.array([1.0, latest])
+    penalty = end_penalty * (jnp.outer(first_end, first_end) + jnp.outer(last_end, last_end))
+    penalty = penalty.at[1, 1].add(velocity_penalty)
+    problem = solvers.Problem(
+        rows=jnp.hstack([rows, times[:, None] * rows]) * signs[:, None],
+        derivatives=solvers.logistic_derivatives,
+        curvature=2 * jnp.kron(penalty, jnp.diag(jnp.ones(p).at[-1].set(_INTERCEPT_SHARE))),
+        centre=jnp.zeros(2 * p),
+    )
+    solution = solvers.lbfgs(problem, problem.centre if start is None else jnp.concatenate(start))
+    return Line(solution[:p], solution[p:])
