@@ -12,9 +12,10 @@ import jax.numpy as jnp
 from jax.scipy.special import rel_entr
 
 BASE, ANSWER = 0, 1
-ALARM = 16.0
-CALM = 8.0
-MIN_ROWS = 32
+# Evidence, in nats. With independent errors, `_ALARM` is passed less than once in a million rows.
+_ALARM = 16.0
+_CALM = 8.0
+_MIN_ROWS = 32
 _MAX_ROWS = 2.0**16
 
 
@@ -39,19 +40,22 @@ class Split(NamedTuple):
     Attributes:
         evidence: `[]`, its log-likelihood ratio.
         rows: `[]` int32, the number of rows after it.
-        before: `[2]`, the error rates before it.
         after: `[2]`, the error rates after it.
     """
 
     evidence: jax.Array
     rows: jax.Array
-    before: jax.Array
     after: jax.Array
 
     @property
     def alarm(self) -> jax.Array:
         """Whether the change is certain, and enough rows follow it to tell what it led to."""
-        return (self.evidence > ALARM) & (self.rows >= MIN_ROWS)
+        return (self.evidence > _ALARM) & (self.rows >= _MIN_ROWS)
+
+    @property
+    def calm(self) -> jax.Array:
+        """Whether nothing hints at a change."""
+        return self.evidence < _CALM
 
 
 def start() -> Detector:
@@ -59,12 +63,14 @@ def start() -> Detector:
     return Detector(jnp.float32(0), jnp.zeros(2, jnp.float32), jnp.full(2, 10, jnp.float32))
 
 
-def restart(detector: Detector, rows: jax.Array | int, rates: jax.Array) -> Detector:
+def restart(detector: Detector, rows: jax.Array, rates: jax.Array) -> Detector:
     """Forgets all but the last `rows` rows, whose error `rates` `[2]` are given."""
     return detector._replace(rows=jnp.float32(rows), errors=rows * rates)
 
 
-def observe(detector: Detector, wrong: jax.Array, new: jax.Array) -> tuple[Detector, Split]:
+def observe(
+    detector: Detector, wrong: jax.Array, new: jax.Array, allow_for_runs: bool | jax.Array = True
+) -> tuple[Detector, Split]:
     """Counts the first `new` rows of `wrong` `[w, 2]` (newest first) and looks for a change."""
     after = jnp.arange(1, len(wrong) + 1)
     errors_after = jnp.cumsum(wrong, 0, dtype=jnp.float32)
@@ -79,20 +85,18 @@ def observe(detector: Detector, wrong: jax.Array, new: jax.Array) -> tuple[Detec
     evidence = likelihood_ratio(rate_before, before[:, None], rate_after, after[:, None])
     rose = rate_after[:, ANSWER] > rate_before[:, ANSWER]
     evidence = jnp.maximum(evidence[:, BASE], jnp.where(rose, evidence[:, ANSWER], 0))
-    evidence = jnp.where(before >= MIN_ROWS, evidence, 0)
+    evidence = jnp.where(before >= _MIN_ROWS, evidence, 0)
+    evidence /= jnp.where(allow_for_runs, clustering(detector), 1)
     best = jnp.argmax(evidence)
+    split = Split(evidence[best], best + 1, rate_after[best])
 
     pairs = (after[:-1] <= new) & (before[:-1] > 0)
     seen = jnp.sum(pairs & (wrong[1:, BASE] != wrong[:-1, BASE]))
     rate = errors[BASE] / rows
     expected = pairs.sum() * 2 * rate * (1 - rate)
-    # The rows that follow a change look clustered, but say nothing about the stream's habits.
-    counted = evidence[best] / clustering(detector) < ALARM
     switches = jnp.exp2(-new / _MAX_ROWS) * detector.switches + jnp.stack([seen, expected])
-    switches = jnp.where(counted, switches, detector.switches)
-    split = Split(
-        evidence[best] / clustering(detector), best + 1, rate_before[best], rate_after[best]
-    )
+    # The rows that follow a change look clustered, but say nothing about the stream's habits.
+    switches = jnp.where(split.evidence > _ALARM, detector.switches, switches)
     return Detector(rows, errors, switches), split
 
 

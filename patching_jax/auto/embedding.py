@@ -7,6 +7,8 @@ import jax.numpy as jnp
 
 _MAX_FOLDED = 1024
 _MIN_EXPANDED, _MAX_EXPANDED = 256, 2048
+# Beyond this, sums of squares would overflow.
+_LARGEST = 1e15
 
 
 class Projection(NamedTuple):
@@ -47,7 +49,8 @@ def fold(projection: Projection, features: jax.Array) -> jax.Array:
     """`[n, d]` to `[n, k]`, by adding up slices with random signs, which keeps distances."""
     rows, width = features.shape
     folded, _ = widths(width)
-    signed = jnp.pad(features * projection.signs, ((0, 0), (0, -width % folded)))
+    signed = jnp.clip(features, -_LARGEST, _LARGEST) * projection.signs
+    signed = jnp.pad(signed, ((0, 0), (0, -width % folded)))
     return signed.reshape(rows, -(-width // folded), folded).sum(1)
 
 
@@ -69,7 +72,7 @@ def fit_frame(rows: jax.Array, mask: jax.Array) -> Frame:
 
 
 def standardise(frame: Frame, rows: jax.Array) -> jax.Array:
-    """`[n, k]` to unit vectors `[n, k + 1]`, whose last entry keeps the distance from the centre."""
+    """`[n, k]` to unit vectors `[n, k + 1]`; the last entry keeps distance from the centre."""
     placed = jnp.clip((rows - frame.centre) / frame.scale, -1e6, 1e6)
     placed = jnp.pad(placed, ((0, 0), (0, 1)), constant_values=0.5)
     return placed / jnp.linalg.norm(placed, axis=1, keepdims=True)

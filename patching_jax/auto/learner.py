@@ -1,209 +1,152 @@
-"""`auto`."""
+"""`auto`: a patch that finds changes for itself, remembers concepts, and needs no tuning.
 
-from typing import NamedTuple
+Labelled rows pass through a window in blocks. Each block is first answered by every expert and
+then learned, so all evidence (for the mixing weights, for taking over from the base, for a change)
+comes from rows that had not been learned yet, whatever the size of the caller's batches.
+"""
+
+import functools
 
 import jax
 import jax.numpy as jnp
 
-from patching_jax.auto import detection, embedding, memory, mixing, novelty, patch, window
+from patching_jax.auto import detection, embedding, memory, mixing, novelty, patch, trained, window
 from patching_jax.auto.control import when
-from patching_jax.auto.detection import ANSWER, BASE
+from patching_jax.auto.response import respond
 from patching_jax.auto.ridge import ridge
+from patching_jax.auto.state import (
+    DRIFT,
+    MAX_EVENTS,
+    NO_EVENT,
+    RETURN,
+    Events,
+    Info,
+    Parts,
+    State,
+    status,
+)
 from patching_jax.auto.window import BLOCK
+from patching_jax.errors import InputError
 from patching_jax.learner import Batch, Inputs, Learner, Prediction, role_key, route
 
-__all__ = ["DRIFT", "NO_EVENT", "RETURN", "Info", "State", "auto", "ridge", "status"]
+__all__ = ["DRIFT", "NO_EVENT", "RETURN", "Info", "auto", "ridge", "status"]
 
-NO_EVENT, DRIFT, RETURN = 0, 1, 2
-_MAX_EVENTS = 16
+CONCEPTS = 8
+# The fewest rows from which a concept's frame is taken, and the size of its first blocks.
 _FIRST_ROWS = 16
-_MILD = 0.1
 
 
-class State(NamedTuple):
-    projection: embedding.Projection
-    window: window.Window
-    patch: patch.Patch
-    training: patch.Training
-    detector: detection.Detector
-    memory: memory.Memory
-    novelty: novelty.Novelty
+def auto(*, concepts: int = CONCEPTS) -> Learner:
+    """The learner to pick. It is told no change point, and `update` reports an `Info`.
 
-
-class Events(NamedTuple):
-    """The first 16 changes that one update found, in order; each array is `[16]` int32.
-
-    Attributes:
-        kinds: `DRIFT` or `RETURN`, and then `NO_EVENT`.
-        rows: The first row after the change, which may lie in an earlier batch.
-        concepts: The concept that is active from there on. Mild drift leaves it as it was.
+    Args:
+        concepts: How many concepts are remembered, the first and the active one included.
     """
-
-    kinds: jax.Array
-    rows: jax.Array
-    concepts: jax.Array
-
-
-class Info(NamedTuple):
-    """What one update found. Rows are numbered from 0 among all the labelled rows so far.
-
-    Attributes:
-        events: Drift, and returns to a known concept.
-        new_classes: `[c]` int32, the first row of each class that has now turned out to be one
-            that the base was not trained on, and -1 in the other slots.
-        concept: `[]` int32, the active concept. The stream starts in concept 0.
-        patched: `[]` bool. While it is false, the answers are exactly the base's.
-    """
-
-    events: Events
-    new_classes: jax.Array
-    concept: jax.Array
-    patched: jax.Array
+    if not isinstance(concepts, int) or concepts < 2:
+        raise InputError(f"concepts must be a whole number of at least 2, not {concepts!r}.")
+    return assemble(Parts(), concepts)
 
 
-def status(state: State) -> tuple[jax.Array, jax.Array]:
-    """`Info.concept` and `Info.patched`, from a state."""
-    return state.memory.concepts[state.memory.place], state.patch.answering
+def assemble(parts: Parts, concepts: int = CONCEPTS) -> Learner:
+    """`auto` with only some of its `parts`."""
+    return Learner(
+        ("auto",),
+        functools.partial(_init, concepts),
+        functools.partial(_predict, parts),
+        functools.partial(_update, parts),
+    )
 
 
-def auto(*, concepts: int = 8) -> Learner:
-    def init(key: jax.Array, example: Inputs) -> State:
-        features, classes = example.features.shape[1], example.base_probs.shape[1]
-        folded, expanded = embedding.widths(features)
-        first = patch.blank(role_key(key, "auto network"), folded, expanded, classes)
-        return State(
-            embedding.draw(role_key(key, "projection"), features),
-            window.empty(folded, patch.EXPERTS, classes),
-            first,
-            patch.resume(first),
-            detection.start(),
-            memory.start(first, concepts),
-            novelty.start(classes),
-        )
+def _init(concepts: int, key: jax.Array, example: Inputs) -> State:
+    features, classes = example.features.shape[1], example.base_probs.shape[1]
+    folded, _ = embedding.widths(features)
+    projection = embedding.draw(role_key(key, "projection"), features)
+    network = trained.initialise(role_key(key, "auto network"), folded, classes)
+    first = patch.blank(projection, network, classes)
+    return State(
+        projection,
+        window.empty(folded, len(patch.EXPERTS), classes),
+        first,
+        patch.begin_visit(first),
+        detection.start(),
+        memory.start(first, concepts),
+        novelty.start(classes),
+    )
 
-    return Learner(("auto",), init, _predict, _update)
 
+def _predict(parts: Parts, state: State, inputs: Inputs) -> Prediction:
+    features, base_probs, active, _ = inputs
 
-def _predict(state: State, inputs: Inputs) -> Prediction:
     def patched() -> jax.Array:
-        folded = embedding.fold(state.projection, inputs.features)
-        votes, _ = patch.consult(
-            state.patch, state.projection, folded, inputs.base_probs, inputs.active
-        )
-        return jax.nn.softmax(mixing.mix(state.patch.weights, votes, inputs.active))
+        folded = embedding.fold(state.projection, features)
+        votes, _ = patch.consult(state.patch, state.projection, folded, base_probs, active)
+        return jax.nn.softmax(mixing.mix(state.patch.weights, parts.heard(votes), active))
 
-    probs = jax.lax.cond(state.patch.answering, patched, lambda: inputs.base_probs)
-    return route(inputs.base_probs, probs[None], state.patch.answering)
+    probs = jax.lax.cond(state.patch.answering, patched, lambda: base_probs)
+    return route(base_probs, probs[None], state.patch.answering)
 
 
-def _update(state: State, batch: Batch, key: jax.Array) -> tuple[State, Info]:
-    inputs, total = batch.inputs, batch.labelled.sum()
-    seen, new_classes = novelty.observe(state.novelty, batch, state.window.seen)
-    (order,) = jnp.nonzero(batch.labelled, size=len(batch.labelled) + BLOCK)
+def _update(parts: Parts, state: State, batch: Batch, key: jax.Array) -> tuple[State, Info]:
+    total = batch.labelled.sum()
 
-    def take(index, carry):
+    def has_work(carry: tuple[State, Events]) -> jax.Array:
+        state, _ = carry
+        return state.window.waiting >= jnp.where(state.patch.rows == 0, _FIRST_ROWS, 1)
+
+    def take(index: jax.Array, carry: tuple[State, Events]) -> tuple[State, Events]:
         state, events = carry
-        chosen = jax.lax.dynamic_slice_in_dim(order, index * BLOCK, BLOCK)
-        folded = embedding.fold(state.projection, inputs.features[chosen])
-        rows = window.Rows(folded, inputs.base_probs[chosen], batch.labels[chosen])
-        ring = window.push(state.window, rows, jnp.minimum(BLOCK, total - index * BLOCK))
+        rows = window.labelled_block(state.projection, batch, index * BLOCK)
+        ring = window.push(state.window, rows, jnp.minimum(total - index * BLOCK, BLOCK))
         return jax.lax.while_loop(
-            lambda c: c[0].window.waiting >= jnp.where(c[0].patch.rows == 0, _FIRST_ROWS, 1),
-            lambda c: _step(*c, inputs.active, key),
+            has_work,
+            lambda carry: _step(parts, *carry, batch.inputs.active, key),
             (state._replace(window=ring), events),
         )
 
-    events = Events(*jnp.zeros((3, _MAX_EVENTS), jnp.int32))
-    state, events = jax.lax.fori_loop(
-        0, -(-total // BLOCK), take, (state._replace(novelty=seen), events)
-    )
+    noticed, new_classes = novelty.observe(state.novelty, batch, state.window.seen)
+    no_events = Events(*jnp.full((3, MAX_EVENTS), NO_EVENT, jnp.int32))
+    carry = state._replace(novelty=noticed), no_events
+    state, events = jax.lax.fori_loop(0, -(-total // BLOCK), take, carry)
     return state, Info(events, new_classes, *status(state))
 
 
-def _step(state: State, events: Events, active, key):
-    ring, current = state.window, state.patch
-    first = ring.seen - ring.waiting
-    rows = window.read(ring, first, BLOCK)
-    index = jnp.arange(BLOCK)
+def _step(
+    parts: Parts, state: State, events: Events, active: jax.Array, key: jax.Array
+) -> tuple[State, Events]:
+    """Answers, judges and learns the oldest block of waiting rows."""
+    projection, ring, current, visit, detector, past, _ = state
+    rows, index = window.read(ring, ring.end), jnp.arange(BLOCK)
     frame = when(
         current.rows == 0,
         lambda _: embedding.fit_frame(rows.folded, index < ring.waiting),
         current.frame,
     )
     current = current._replace(frame=frame)
-    count = jnp.minimum(ring.waiting, jnp.clip(state.training.rows // 2, _FIRST_ROWS, BLOCK))
-    mask = index < count
+    # Blocks start small, so that a young patch can prove itself within the caller's first batch.
+    count = jnp.minimum(ring.waiting, jnp.clip(visit.rows // 2, _FIRST_ROWS, BLOCK))
 
-    votes, expanded = patch.consult(current, state.projection, rows.folded, rows.base_probs, active)
-    base_wrong = mask & (rows.base_probs.argmax(1) != rows.labels)
-    patch_wrong = mask & (mixing.mix(current.weights, votes, active).argmax(1) != rows.labels)
+    votes, expanded = patch.consult(current, projection, rows.folded, rows.base_probs, active)
+    votes = parts.heard(votes)
+    base_wrong, patch_wrong = (
+        (scores.argmax(1) != rows.labels) & (index < count)
+        for scores in (rows.base_probs, mixing.mix(current.weights, votes, active))
+    )
     wrong = jnp.stack([base_wrong, jnp.where(current.answering, patch_wrong, base_wrong)], 1)
-    ring = ring._replace(
-        votes=window.write(ring.votes, first, votes, count),
-        wrong=window.write(ring.wrong, first, wrong, count),
-        waiting=ring.waiting - count,
+    ring = window.record(ring, votes, wrong, count)
+
+    # A change can be undone only as far back as rows are safe from the next push.
+    history = ring.wrong[window.newest_first(ring)[: window.SIZE - BLOCK]]
+    detector, split = detection.observe(detector, history, count, parts.clustering)
+    # A patch is stored only while nothing is amiss, before rows of the next concept can spoil it.
+    past = when(split.calm, lambda past: memory.keep(past, current, wrong.sum(0), count), past)
+
+    current, visit = patch.learn(current, visit, ring, expanded, count, active, key)
+    duels = mixing.tally(current.duels, base_wrong, patch_wrong, count)
+    answering = mixing.is_better(current.answering, duels) | jnp.logical_not(parts.caution)
+    current = current._replace(duels=duels, answering=answering)
+    state = State(projection, ring, current, visit, detector, past, state.novelty)
+    return when(
+        split.alarm & parts.detection,
+        lambda carry: respond(parts, *carry, split, active),
+        (state, events),
     )
-    end = first + count
-    detector, split = detection.observe(
-        state.detector, ring.wrong[window.newest_first(end)][: window.SIZE - BLOCK], count
-    )
-    past = when(
-        split.evidence < detection.CALM,
-        lambda m: memory.keep(m, current, wrong.sum(0), count),
-        state.memory,
-    )
-
-    current, training = patch.learn(
-        current, state.training, ring, expanded, rows.labels, count, active, key
-    )
-    duels = jnp.stack([(base_wrong & ~patch_wrong).sum(), (patch_wrong & ~base_wrong).sum()])
-    duels += jnp.exp2(-count / 2048) * current.duels
-    current = current._replace(duels=duels, answering=mixing.is_better(current.answering, duels))
-    state = state._replace(
-        window=ring, patch=current, training=training, detector=detector, memory=past
-    )
-    return when(split.alarm, lambda c: _respond(*c, split, active), (state, events))
-
-
-def _respond(state: State, events: Events, split, active):
-    ring = state.window
-    first = ring.seen - ring.waiting - split.rows
-    count = jnp.minimum(split.rows, BLOCK)
-    rows = window.read(ring, ring.seen - ring.waiting - count, BLOCK)
-
-    def rates(stored):
-        votes, _ = patch.consult(stored, state.projection, rows.folded, rows.base_probs, active)
-        answer = jnp.where(
-            stored.answering, mixing.mix(stored.weights, votes, active), rows.base_probs
-        )
-        wrong = jnp.stack([rows.base_probs, answer], 1).argmax(2) != rows.labels[:, None]
-        return jnp.mean(wrong, 0, where=jnp.arange(BLOCK)[:, None] < count)
-
-    found = jax.lax.map(rates, state.memory.patches)
-    place = memory.recognise(state.memory, found, count)
-    answer = split.after[ANSWER]
-    mild = (answer < split.before[ANSWER] + _MILD) & (answer <= split.after[BASE])
-    returned = (place >= 0) & (~mild | (found[place, ANSWER] < found[state.memory.place, ANSWER]))
-
-    def switch(state):
-        patches = state.memory.patches
-        bare = state.memory._replace(patches=None)
-        past = jax.lax.cond(
-            returned, lambda: memory.enter(bare, place), lambda: memory.allocate(bare)
-        )._replace(patches=patches)
-        new = jax.lax.cond(
-            returned, lambda: memory.recall(past, place), lambda: patch.successor(state.patch)
-        )
-        return state._replace(
-            window=ring._replace(waiting=ring.waiting + split.rows),
-            patch=new,
-            training=patch.resume(new),
-            memory=past,
-            detector=detection.restart(state.detector, 0, split.after),
-        )
-
-    state = state._replace(detector=detection.restart(state.detector, split.rows, split.after))
-    state = when(returned | ~mild, switch, state)
-    event = Events(jnp.where(returned, RETURN, DRIFT), first, status(state)[0])
-    free = jnp.count_nonzero(events.kinds)
-    return state, jax.tree.map(lambda a, v: a.at[free].set(v, mode="drop"), events, event)

@@ -6,12 +6,16 @@ import jax
 import jax.numpy as jnp
 
 from patching_jax.auto import detection
-from patching_jax.auto.detection import ANSWER, BASE
+from patching_jax.auto.detection import ANSWER, BASE, Split
 from patching_jax.auto.patch import Patch
 
-_TOLERANCE = 0.05
+# Evidence, in nats, at which new rows do not fit a concept's record.
 _MISMATCH = 5.0
+# A rise in the answers' error rate that is no mismatch, however certain.
+_TOLERANCE = 0.05
 _RECORD_ROWS = 512
+# Added to `idle`, so that empty places are taken first, and then mere stages of a gradual drift.
+_EMPTY, _PASSING = 2**28, 2**20
 
 
 class Memory(NamedTuple):
@@ -22,7 +26,7 @@ class Memory(NamedTuple):
         concepts: `[s]` int32, the number of the concept in each place, or -1.
         rates: `[s, 2]`, the recent error rates of the base and of the answers.
         rows: `[s]`, the number of rows behind those rates.
-        idle: `[s]` int32, the changes of concept since each was active.
+        idle: `[s]` int32, the changes of concept since each was active; the highest goes first.
         place: `[]` int32, that of the active concept.
     """
 
@@ -41,7 +45,7 @@ def start(patch: Patch, places: int) -> Memory:
         jnp.full(places, -1, jnp.int32).at[0].set(0),
         jnp.zeros((places, 2), jnp.float32),
         jnp.zeros(places, jnp.float32),
-        jnp.ones(places, jnp.int32).at[0].set(0),
+        jnp.full(places, _EMPTY, jnp.int32).at[0].set(0),
         jnp.int32(0),
     )
 
@@ -62,31 +66,46 @@ def recall(memory: Memory, place: jax.Array) -> Patch:
     return jax.tree.map(lambda leaf: leaf[place], memory.patches)
 
 
-def recognise(memory: Memory, rates: jax.Array, rows: jax.Array) -> jax.Array:
-    """The place of the past concept that explains `rows` new rows best, or -1 if none does.
+def recognise(
+    memory: Memory, split: Split, errors: jax.Array, rows: jax.Array, clustering: jax.Array
+) -> jax.Array:
+    """The place of the past concept that best explains the rows after `split`, or -1 for none.
 
     A concept explains them if the base does on them as it did then, and the concept's answers do
-    no worse. `rates` `[s, 2]` are the two error rates on the new rows, for each place.
+    no worse than they did then.
+
+    Args:
+        memory: The concepts.
+        split: The change.
+        errors: `[s]`, the error rate of each concept's answers on some of those rows.
+        rows: `[]`, how many.
+        clustering: `[]`, how many rows are worth one independent row.
     """
-    known = jnp.clip(memory.rates, 0, 1)
-    evidence = detection.likelihood_ratio(known, memory.rows[:, None], rates, rows)
-    rise = rates - known
-    differs = (evidence > _MISMATCH) & (jnp.abs(rise) > _TOLERANCE)
-    fits = ~differs[:, BASE] & ~(differs[:, ANSWER] & (rise[:, ANSWER] > 0))
+    record = jnp.clip(memory.rates, 0, 1)
+
+    def differs(which: int, rate: jax.Array, rows: jax.Array) -> jax.Array:
+        evidence = detection.likelihood_ratio(record[:, which], memory.rows, rate, rows)
+        return evidence > _MISMATCH * clustering
+
+    worse = differs(ANSWER, errors, rows) & (errors > record[:, ANSWER] + _TOLERANCE)
+    fits = ~differs(BASE, split.after[BASE], split.rows) & ~worse
     fits &= (memory.rows > 0) & (memory.idle > 0)
-    return jnp.where(fits.any(), jnp.argmin(jnp.where(fits, rates[:, ANSWER], jnp.inf)), -1)
+    return jnp.where(fits.any(), jnp.argmin(jnp.where(fits, errors, jnp.inf)), -1)
 
 
-def enter(memory: Memory, place: jax.Array) -> Memory:
-    """Makes the concept in `place` the active one."""
-    return memory._replace(idle=(memory.idle + 1).at[place].set(0), place=place)
+def move(memory: Memory, place: jax.Array, passing: jax.Array) -> Memory:
+    """Makes the concept in `place` the active one, or a new concept if `place` is -1.
 
-
-def allocate(memory: Memory) -> Memory:
-    """Enters a new concept, in place of the one idle for longest. Concept 0 is never replaced."""
-    place = 1 + jnp.argmax(memory.idle[1:])
-    memory = memory._replace(
-        concepts=memory.concepts.at[place].set(memory.concepts.max() + 1),
-        rows=memory.rows.at[place].set(0),
+    A new concept replaces the one that has been idle for longest, but never concept 0. If the one
+    that is left was only `passing`, it will be among the first to be replaced.
+    """
+    idle = (memory.idle + 1).at[memory.place].add(passing * _PASSING)
+    new = place < 0
+    place = jnp.where(new, 1 + jnp.argmax(idle[1:]), place)
+    emptied = new & (jnp.arange(len(idle)) == place)
+    return memory._replace(
+        concepts=jnp.where(emptied, memory.concepts.max() + 1, memory.concepts),
+        rows=jnp.where(emptied, 0, memory.rows),
+        idle=idle.at[place].set(0),
+        place=place,
     )
-    return enter(memory, place)

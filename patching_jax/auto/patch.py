@@ -1,186 +1,175 @@
-"""The patch of one concept: the base, ridge readouts and a small network, mixed."""
+"""The patch of one concept: a weighted vote of the base, ridge readouts and a small network."""
 
 from typing import NamedTuple
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
 
-from patching_jax.auto import embedding, mixing, readout, window
+from patching_jax.auto import embedding, mixing, readout, trained, window
 from patching_jax.auto.control import when
 from patching_jax.auto.embedding import Frame, Projection
-from patching_jax.auto.window import Rows, Window
+from patching_jax.auto.window import Window
+from patching_jax.networks.network import Variables
+from patching_jax.networks.training import TrainState
 
-XS, DIN, DH, MHL, ON = 1.0, 0.0, 0.2, 512, 1.0
-PENALTY = 0.1
-HALF_LIFE = 20_000.0
-RIDGE_GAIN = 8.0
+_RECENT_HALF_LIVES = (16.0, 256.0)
 _RECENT_WIDTH = 256
-_RECENT_HALF_LIVES = (32.0, 128.0, 1024.0)
-_RECENT_PENALTIES = (0.1, 0.1, 1.0)
-_FIRST_WEIGHTS = (0.3, 1.0, 0.2, 0.0, 0.0, 0.0)
-EXPERTS = len(_FIRST_WEIGHTS)
-_STEP_ROWS = 64
-_REPLAY = 0
-_OPTIMIZER = optax.adam(1e-3)
 
-
-class Network(nn.Module):
-    classes: int
-
-    @nn.compact
-    def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
-        width = min(512, max(128, 4 * x.shape[1]))
-        x = x * x.shape[1] ** 0.5 * XS
-        x = nn.Dropout(DIN, deterministic=not train)(x)
-        x = nn.relu(nn.Dense(width)(x))
-        x = nn.Dropout(DH, deterministic=not train)(x)
-        return nn.Dense(self.classes, kernel_init=nn.initializers.zeros)(x)
+EXPERTS = ("base", "readout", "network", *["recent"] * len(_RECENT_HALF_LIVES))
+# With few labels the wide readout is the one to trust, so the weights start there.
+_FIRST_WEIGHTS = {"base": 0.3, "readout": 1.0, "network": 0.2, "recent": 0.0}
+# Past visits' sums are not stored. They are stood in for by a penalty near their mean eigenvalue.
+_PENALTY_PER_PAST_ROW = 0.3
 
 
 class Patch(NamedTuple):
+    """All that it takes to answer under one concept.
+
+    Attributes:
+        frame: Where the concept's rows lie.
+        readout: `[e, c]`, the wide ridge readout.
+        recent: `[2, r, c]`, narrow readouts that forget quickly.
+        network: The trained network.
+        weights: `[experts]`, in the order of `EXPERTS`.
+        duels: `[2]`, the recent rows that only the patch, and only the base, got right.
+        answering: `[]` bool, whether the patch answers in place of the base.
+        rows: `[]` int32, the rows learned in all visits to the concept.
+    """
+
     frame: Frame
     readout: jax.Array
     recent: jax.Array
-    network: optax.Params
+    network: Variables
     weights: jax.Array
     duels: jax.Array
     answering: jax.Array
     rows: jax.Array
 
 
-class Training(NamedTuple):
+class Visit(NamedTuple):
+    """What it takes to go on learning; kept for the active concept only.
+
+    Attributes:
+        sums: Of the wide readout.
+        recent_sums: Of the narrow ones, stacked.
+        optimizer: The network's.
+        prior: The patch's `readout`, `recent` and `weights` when the visit began.
+        rows: `[]` int32, the rows learned in this visit.
+        unsolved: `[]` int32, how many of them the wide readout has yet to be solved for.
+        untrained: `[]` int32, how many of them the network has yet to be trained on.
+    """
+
     sums: readout.Sums
     recent_sums: readout.Sums
     optimizer: optax.OptState
-    prior_readout: jax.Array
-    prior_recent: jax.Array
-    prior_weights: jax.Array
-    penalty: jax.Array
+    prior: tuple[jax.Array, jax.Array, jax.Array]
     rows: jax.Array
     unsolved: jax.Array
     untrained: jax.Array
 
 
-def blank(key, folded, expanded, classes) -> Patch:
+def blank(projection: Projection, network: Variables, classes: int) -> Patch:
+    """A patch that has learned nothing, but for what `network` knows."""
+    folded, expanded = embedding.widths(len(projection.signs))
     return Patch(
         embedding.unit_frame(folded),
         jnp.zeros((expanded, classes), jnp.float32),
-        jnp.zeros((len(_RECENT_HALF_LIVES), _RECENT_WIDTH, classes), jnp.float32),
-        Network(classes).init(key, jnp.zeros((1, folded + 1), jnp.float32)),
-        jnp.array(_FIRST_WEIGHTS, jnp.float32),
+        jnp.zeros((len(_RECENT_HALF_LIVES), _recent_width(expanded), classes), jnp.float32),
+        network,
+        jnp.array([_FIRST_WEIGHTS[expert] for expert in EXPERTS], jnp.float32),
         jnp.zeros(2, jnp.float32),
-        jnp.array(False),
+        jnp.zeros((), bool),
         jnp.int32(0),
     )
 
 
-def successor(patch: Patch) -> Patch:
-    cleared = jax.tree.map(jnp.zeros_like, patch)
-    return cleared._replace(
-        frame=patch.frame, network=patch.network, weights=jnp.array(_FIRST_WEIGHTS, jnp.float32)
+def begin_visit(patch: Patch) -> Visit:
+    """The state from which `patch` learns on."""
+    return Visit(
+        readout.empty(*patch.readout.shape),
+        jax.vmap(lambda recent: readout.empty(*recent.shape))(patch.recent),
+        trained.RECIPE.transformation().init(patch.network["params"]),
+        jax.tree.map(jnp.copy, (patch.readout, patch.recent, patch.weights)),
+        *(jnp.int32(0) for _ in range(3)),
     )
 
 
-def resume(patch: Patch) -> Training:
-    expanded, classes = patch.readout.shape
-    return Training(
-        readout.empty(expanded, classes),
-        jax.vmap(lambda _: readout.empty(_RECENT_WIDTH, classes))(patch.recent),
-        _OPTIMIZER.init(patch.network),
-        patch.readout,
-        patch.recent,
-        patch.weights,
-        PENALTY + 0.3 * jnp.minimum(patch.rows, HALF_LIFE) / expanded,
-        jnp.int32(0),
-        jnp.int32(0),
-        jnp.int32(0),
-    )
-
-
-def _narrow(expanded):
-    return expanded[:, :_RECENT_WIDTH] * (expanded.shape[1] / _RECENT_WIDTH) ** 0.5
-
-
-def consult(patch: Patch, projection: Projection, folded, base_probs, active):
-    unit = embedding.standardise(patch.frame, folded)
-    expanded = embedding.expand(projection, unit)
-    logits = Network(len(active)).apply(patch.network, unit)
+def consult(
+    patch: Patch,
+    projection: Projection,
+    folded: jax.Array,
+    base_probs: jax.Array,
+    active: jax.Array,
+) -> tuple[jax.Array, jax.Array]:
+    """The experts' votes `[n, experts, c]` on `folded` rows, and those rows expanded `[n, e]`."""
+    unit_rows = embedding.standardise(patch.frame, folded)
+    expanded = embedding.expand(projection, unit_rows)
     votes = [
         mixing.vote(base_probs),
-        RIDGE_GAIN * expanded @ patch.readout,
-        mixing.vote(jax.nn.softmax(logits, where=active)),
-        *(RIDGE_GAIN * _narrow(expanded) @ patch.recent),
+        readout.logits(patch.readout, expanded),
+        mixing.vote(trained.probabilities(patch.network, unit_rows, active)),
+        *(readout.logits(recent, _narrow(expanded)) for recent in patch.recent),
     ]
-    return jnp.stack(votes, 1) * jnp.reshape(jnp.array(ON), (-1, 1)), expanded
+    return jnp.stack(votes, 1), expanded
 
 
-def learn(patch: Patch, training: Training, ring: Window, expanded, labels, count, active, key):
+def learn(
+    patch: Patch,
+    visit: Visit,
+    ring: Window,
+    expanded: jax.Array,
+    count: jax.Array,
+    active: jax.Array,
+    key: jax.Array,
+) -> tuple[Patch, Visit]:
+    """Learns the `count` rows last scored in `ring`, which are the first of `expanded` `[n, e]`."""
+    labels = window.read(ring, ring.end - count).labels
     mask = jnp.arange(len(labels)) < count
-    end = ring.seen - ring.waiting
-    rows = jnp.minimum(training.rows + count, 2**30)
-    sums = readout.absorb(training.sums, expanded, labels, mask, HALF_LIFE)
-    due = readout.is_due(rows, training.unsolved + count)
-    wide = when(
-        due, lambda _: readout.solve(sums, training.penalty, training.prior_readout), patch.readout
-    )
-    recent_sums = jax.vmap(readout.absorb, (0, None, None, None, 0))(
-        training.recent_sums, _narrow(expanded), labels, mask, jnp.array(_RECENT_HALF_LIVES)
-    )
-    recent = jax.vmap(readout.solve)(
-        recent_sums, jnp.array(_RECENT_PENALTIES), training.prior_recent
+    prior_readout, prior_recent, prior_weights = visit.prior
+    rows = readout.count_up(visit.rows, count)
+
+    sums = readout.absorb(visit.sums, expanded, labels, mask, readout.HALF_LIFE)
+    past_rows = jnp.minimum(patch.rows - visit.rows, readout.HALF_LIFE)
+    penalty = readout.PENALTY + _PENALTY_PER_PAST_ROW * past_rows / len(prior_readout)
+    unsolved = visit.unsolved + count
+    wide, unsolved = when(
+        readout.is_due(rows, unsolved),
+        lambda _: (readout.solve(sums, penalty, prior_readout), jnp.int32(0)),
+        (patch.readout, unsolved),
     )
 
-    def step(carry):
-        params, optimizer, untrained = carry
-        batch = window.read(ring, end - untrained, _STEP_ROWS)
-        k = jax.random.fold_in(key, end - untrained)
-        if _REPLAY:
-            stop = end - untrained + _STEP_ROWS
-            back = jax.random.randint(
-                jax.random.fold_in(k, 1),
-                (_REPLAY,),
-                0,
-                jnp.minimum(rows - untrained + _STEP_ROWS, 768),
-            )
-            old = jax.tree.map(lambda r: r[(stop - 1 - back) % window.SIZE], ring.rows)
-            batch = jax.tree.map(lambda a, b: jnp.concatenate([a, b]), batch, old)
+    def follow(one: tuple[readout.Sums, jax.Array, jax.Array]) -> tuple[readout.Sums, jax.Array]:
+        sums, half_life, prior = one
+        sums = readout.absorb(sums, _narrow(expanded), labels, mask, half_life)
+        return sums, readout.solve(sums, readout.PENALTY, prior)
 
-        def loss(params):
-            logits = Network(len(active)).apply(
-                params, embedding.standardise(patch.frame, batch.folded), True, rngs={"dropout": k}
-            )
-            return optax.softmax_cross_entropy_with_integer_labels(
-                jnp.where(active, logits, -1e9), batch.labels
-            ).mean()
+    half_lives = jnp.array(_RECENT_HALF_LIVES, jnp.float32)
+    recent_sums, recent = jax.lax.map(follow, (visit.recent_sums, half_lives, prior_recent))
 
-        updates, optimizer = _OPTIMIZER.update(jax.grad(loss)(params), optimizer)
-        return optax.apply_updates(params, updates), optimizer, untrained - _STEP_ROWS
-
-    network, optimizer, untrained = jax.lax.while_loop(
-        lambda c: c[2] >= _STEP_ROWS,
-        step,
-        (patch.network, training.optimizer, training.untrained + count),
+    training = TrainState(patch.network, visit.optimizer)
+    (network, optimizer), untrained = trained.catch_up(
+        training, patch.frame, ring, rows, visit.untrained + count, active, key
     )
-    age = window.newest_first(end)
-    importance = jnp.exp2(-age / jnp.clip(rows / 4, 16, MHL))
-    importance = jnp.where(age < jnp.minimum(rows, window.SIZE - ring.waiting), importance, 0)
+
+    importance = mixing.importance(window.newest_first(ring), window.scored(ring, rows), rows)
     weights = mixing.refit(
-        patch.weights, training.prior_weights, ring.votes, ring.rows.labels, importance, active
+        patch.weights, prior_weights, ring.votes, ring.rows.labels, importance, active
     )
     patch = patch._replace(
         readout=wide,
         recent=recent,
         network=network,
         weights=weights,
-        rows=jnp.minimum(patch.rows + count, 2**30),
+        rows=readout.count_up(patch.rows, count),
     )
-    return patch, training._replace(
-        sums=sums,
-        recent_sums=recent_sums,
-        optimizer=optimizer,
-        rows=rows,
-        unsolved=jnp.where(due, 0, training.unsolved + count),
-        untrained=untrained,
-    )
+    return patch, Visit(sums, recent_sums, optimizer, visit.prior, rows, unsolved, untrained)
+
+
+def _recent_width(expanded: int) -> int:
+    return min(expanded // 2, _RECENT_WIDTH)
+
+
+def _narrow(expanded: jax.Array) -> jax.Array:
+    width = _recent_width(expanded.shape[1])
+    return expanded[:, :width] * (expanded.shape[1] / width) ** 0.5

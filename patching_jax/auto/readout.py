@@ -7,6 +7,12 @@ import jax.numpy as jnp
 
 from patching_jax.auto import cholesky
 
+PENALTY = 0.1
+# Even the long memory fades, which keeps the sums within the precision of float32.
+HALF_LIFE = 20_000.0
+# Scores estimate probabilities. At this gain, a softmax of them is roughly calibrated.
+_GAIN = 8.0
+
 
 class Sums(NamedTuple):
     """All that is kept of past rows: `gram` `[e, e]` is X'X and `moment` `[e, c]` is X'Y."""
@@ -42,6 +48,16 @@ def solve(sums: Sums, penalty: jax.Array | float, prior: jax.Array) -> jax.Array
     penalty = jnp.maximum(penalty, 1e-5 * jnp.trace(sums.gram))
     system = sums.gram + penalty * jnp.eye(len(sums.gram), dtype=sums.gram.dtype)
     return cholesky.solve(system, sums.moment + penalty * prior)
+
+
+def logits(weights: jax.Array, x: jax.Array) -> jax.Array:
+    """Expanded rows `[n, e]` to logits `[n, c]`."""
+    return _GAIN * (x @ weights)
+
+
+def count_up(rows: jax.Array, more: jax.Array) -> jax.Array:
+    """`rows + more`, stopping short of overflow."""
+    return jnp.minimum(rows + more, 2**30)
 
 
 def is_due(rows: jax.Array, unsolved: jax.Array) -> jax.Array:

@@ -5,9 +5,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from patching_jax.auto import embedding, readout
+from patching_jax.auto import embedding, readout, window
 from patching_jax.auto.control import when
-from patching_jax.auto.patch import HALF_LIFE, PENALTY, RIDGE_GAIN
 from patching_jax.auto.window import BLOCK
 from patching_jax.learner import Batch, Inputs, Learner, Prediction, role_key, route
 
@@ -61,8 +60,8 @@ def _init(key: jax.Array, example: Inputs) -> State:
 
 def _predict(state: State, inputs: Inputs) -> Prediction:
     def patched() -> jax.Array:
-        scores = _expand(state, embedding.fold(state.projection, inputs.features)) @ state.weights
-        return jax.nn.softmax(RIDGE_GAIN * scores, where=inputs.active)
+        expanded = _expand(state, embedding.fold(state.projection, inputs.features))
+        return jax.nn.softmax(readout.logits(state.weights, expanded), where=inputs.active)
 
     probs = jax.lax.cond(state.rows > 0, patched, lambda: inputs.base_probs)
     return route(inputs.base_probs, probs[None], state.rows > 0)
@@ -70,19 +69,18 @@ def _predict(state: State, inputs: Inputs) -> Prediction:
 
 def _update(state: State, batch: Batch, key: jax.Array) -> tuple[State, tuple[()]]:
     del key
-    usable = batch.labelled if batch.drifted is None else batch.labelled & batch.drifted
-    total = usable.sum()
-    (order,) = jnp.nonzero(usable, size=len(usable) + BLOCK)
+    if batch.drifted is not None:
+        batch = batch._replace(labelled=batch.labelled & batch.drifted)
+    total = batch.labelled.sum()
 
     def take(carry: tuple[State, jax.Array]) -> tuple[State, jax.Array]:
         state, taken = carry
-        chosen = jax.lax.dynamic_slice_in_dim(order, taken, BLOCK)
-        folded = embedding.fold(state.projection, batch.inputs.features[chosen])
+        folded, _, labels = window.labelled_block(state.projection, batch, taken)
         count = jnp.minimum(total - taken, BLOCK - jnp.where(state.rows < BLOCK, state.rows, 0))
-        return _absorb(state, folded, batch.labels[chosen], count), taken + count
+        return _absorb(state, folded, labels, count), taken + count
 
     def solve(state: State) -> State:
-        weights = readout.solve(state.sums, PENALTY, jnp.zeros_like(state.weights))
+        weights = readout.solve(state.sums, readout.PENALTY, jnp.zeros_like(state.weights))
         return state._replace(weights=weights, unsolved=jnp.int32(0))
 
     state, _ = jax.lax.while_loop(lambda carry: carry[1] < total, take, (state, jnp.int32(0)))
@@ -111,9 +109,9 @@ def _absorb(state: State, folded: jax.Array, labels: jax.Array, count: jax.Array
         _expand(state, jnp.where(young, state.first_rows, folded)),
         jnp.where(young, state.first_labels, labels),
         index < count + jnp.where(young, state.rows, 0),
-        HALF_LIFE,
+        readout.HALF_LIFE,
     )
-    rows = jnp.minimum(state.rows + count, 2**30)
+    rows = readout.count_up(state.rows, count)
     return state._replace(sums=sums, rows=rows, unsolved=state.unsolved + count)
 
 

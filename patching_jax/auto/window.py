@@ -5,6 +5,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from patching_jax.auto import embedding
+from patching_jax.learner import Batch
+
 SIZE = 1024
 BLOCK = 128
 
@@ -34,6 +37,11 @@ class Window(NamedTuple):
     seen: jax.Array
     waiting: jax.Array
 
+    @property
+    def end(self) -> jax.Array:
+        """The number of the first row that is still waiting."""
+        return self.seen - self.waiting
+
 
 def empty(folded: int, experts: int, classes: int) -> Window:
     """A window with no rows."""
@@ -46,23 +54,49 @@ def empty(folded: int, experts: int, classes: int) -> Window:
     return Window(rows, votes, jnp.zeros((SIZE, 2), bool), jnp.int32(0), jnp.int32(0))
 
 
-def read(window: Window, first: jax.Array, count: int) -> Rows:
-    """`count` rows from row `first` of the stream on."""
-    return jax.tree.map(lambda ring: ring[(first + jnp.arange(count)) % SIZE], window.rows)
-
-
-def write(ring: jax.Array, first: jax.Array, values: jax.Array, count: jax.Array) -> jax.Array:
-    """`ring` with the first `count` of `values` as rows `first` and onward."""
-    index = jnp.arange(len(values))
-    return ring.at[jnp.where(index < count, (first + index) % SIZE, SIZE)].set(values, mode="drop")
+def labelled_block(projection: embedding.Projection, batch: Batch, first: jax.Array) -> Rows:
+    """`BLOCK` of the labelled rows of `batch`, from the `first` of them on, and then filler."""
+    wanted = first + 1 + jnp.arange(BLOCK)
+    chosen = jnp.searchsorted(jnp.cumsum(batch.labelled), wanted, method="compare_all")
+    features, base_probs, labels = (
+        jnp.take(part, chosen, axis=0, fill_value=0)
+        for part in (batch.inputs.features, batch.inputs.base_probs, batch.labels)
+    )
+    return Rows(embedding.fold(projection, features), base_probs, labels)
 
 
 def push(window: Window, rows: Rows, count: jax.Array) -> Window:
-    """Appends the first `count` of `rows`."""
-    rows = jax.tree.map(lambda ring, new: write(ring, window.seen, new, count), window.rows, rows)
+    """Appends the first `count` of a block of `rows`."""
+    rows = jax.tree.map(lambda ring, new: _write(ring, window.seen, new, count), window.rows, rows)
     return window._replace(rows=rows, seen=window.seen + count, waiting=window.waiting + count)
 
 
-def newest_first(end: jax.Array) -> jax.Array:
-    """The places `[SIZE]` of the rows before row `end`; also the age of the row in each place."""
-    return (end - 1 - jnp.arange(SIZE)) % SIZE
+def read(window: Window, first: jax.Array) -> Rows:
+    """`BLOCK` rows, from row `first` of the stream on."""
+    return jax.tree.map(lambda ring: ring[(first + jnp.arange(BLOCK)) % SIZE], window.rows)
+
+
+def record(window: Window, votes: jax.Array, wrong: jax.Array, count: jax.Array) -> Window:
+    """Notes how the oldest `count` waiting rows were answered, which ends their wait."""
+    return window._replace(
+        votes=_write(window.votes, window.end, votes, count),
+        wrong=_write(window.wrong, window.end, wrong, count),
+        waiting=window.waiting - count,
+    )
+
+
+def newest_first(window: Window) -> jax.Array:
+    """The places `[SIZE]` of the rows before `end`; equally, the age of the row in each place."""
+    return (window.end - 1 - jnp.arange(SIZE)) % SIZE
+
+
+def scored(window: Window, rows: jax.Array) -> jax.Array:
+    """How many of the `rows` rows before `end` are still held."""
+    return jnp.minimum(rows, SIZE - window.waiting)
+
+
+def _write(ring: jax.Array, first: jax.Array, block: jax.Array, count: jax.Array) -> jax.Array:
+    index = jnp.arange(BLOCK)
+    places = (first + index) % SIZE
+    wanted = (index < count).reshape(-1, *[1] * (ring.ndim - 1))
+    return ring.at[places].set(jnp.where(wanted, block, ring[places]), unique_indices=True)

@@ -1,0 +1,95 @@
+"""What `auto` carries from batch to batch, and what it reports."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from patching_jax.auto.detection import Detector
+from patching_jax.auto.embedding import Projection
+from patching_jax.auto.memory import Memory
+from patching_jax.auto.novelty import Novelty
+from patching_jax.auto.patch import EXPERTS, Patch, Visit
+from patching_jax.auto.window import Window
+
+NO_EVENT, DRIFT, RETURN = 0, 1, 2
+MAX_EVENTS = 16
+
+Switch = bool | jax.Array
+
+
+class Parts(NamedTuple):
+    """Switches for ablations. They may be traced, and so save no work.
+
+    Attributes:
+        readout: The wide ridge readout has a vote.
+        network: The trained network has a vote.
+        recent: The readouts that forget quickly have votes.
+        caution: The base answers until the patch has shown itself better.
+        detection: Changes are looked for.
+        clustering: Errors that come in runs count for less as evidence of a change.
+        recall: A past concept can be recognised.
+        carry_over: After mild drift, the patch goes on learning in place of starting afresh.
+    """
+
+    readout: Switch = True
+    network: Switch = True
+    recent: Switch = True
+    caution: Switch = True
+    detection: Switch = True
+    clustering: Switch = True
+    recall: Switch = True
+    carry_over: Switch = True
+
+    def heard(self, votes: jax.Array) -> jax.Array:
+        """`votes` `[n, experts, c]`, with zeros for the experts that are switched off."""
+        switches = [expert == "base" or getattr(self, expert) for expert in EXPERTS]
+        return votes * jnp.array(switches)[:, None]
+
+
+class State(NamedTuple):
+    """No shape grows with the stream. Class slots are a last axis, and a new slot starts empty."""
+
+    projection: Projection
+    window: Window
+    patch: Patch
+    visit: Visit
+    detector: Detector
+    memory: Memory
+    novelty: Novelty
+
+
+class Events(NamedTuple):
+    """The first changes that one update found, in order; each array is `[MAX_EVENTS]` int32.
+
+    Attributes:
+        kinds: `DRIFT` to a new concept or `RETURN` to a known one, and then `NO_EVENT`.
+        rows: The first row after the change, which may lie in an earlier batch.
+        concepts: The concept that is active from there on.
+    """
+
+    kinds: jax.Array
+    rows: jax.Array
+    concepts: jax.Array
+
+
+class Info(NamedTuple):
+    """What one update found. Rows are numbered from 0 among all the labelled rows so far.
+
+    Attributes:
+        events: Drift, and returns to a known concept.
+        new_classes: `[c]` int32, the first row of each class that has now turned out to be one
+            that the base was not trained on, and -1 in the other slots.
+        concept: `[]` int32, the active concept. The stream starts in 0; no number is used twice.
+        patched: `[]` bool. While it is false, the answers are exactly the base's.
+    """
+
+    events: Events
+    new_classes: jax.Array
+    concept: jax.Array
+    patched: jax.Array
+
+
+def status(state: State) -> tuple[jax.Array, jax.Array]:
+    """`Info.concept` and `Info.patched`, from a state."""
+    return state.memory.concepts[state.memory.place], state.patch.answering
