@@ -1,7 +1,7 @@
 """A learner at work on one layer of the base: compiled once, and fed padded NumPy arrays."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -29,6 +29,7 @@ class Lane(NamedTuple):
     Attributes:
         layer: The layer's name.
         width: Its number of features.
+        room: The learner's number of features. Zeros make up the difference.
         state: The learner's state.
         patched: False while the learner answers exactly as the base does.
         concept: The active concept.
@@ -38,6 +39,7 @@ class Lane(NamedTuple):
 
     layer: str
     width: int
+    room: int
     state: State
     patched: bool = False
     concept: int = 0
@@ -51,21 +53,20 @@ class Runner(NamedTuple):
     method: str
     seed: int
 
-    def start(self, layer: str, width: int, classes: int) -> Lane:
-        """A lane that has seen nothing."""
-        key = role_key(jax.random.key(self.seed), "init")
-        return Lane(layer, width, _programs(self.method).init(key, _example(width, classes)))
+    def start(self, widths: Mapping[str, int], classes: int) -> tuple[Lane, ...]:
+        """A lane for each layer. All have the room of the widest, and so share one compilation."""
+        room = max(widths.values())
+        state = self._init(room, classes)
+        return tuple(Lane(layer, width, room, state) for layer, width in widths.items())
 
-    def template(self, width: int, classes: int) -> State:
+    def template(self, room: int, classes: int) -> State:
         """The shapes and types of a lane's state."""
         init = _learner(self.method).init
-        return jax.eval_shape(init, jax.random.key(0), _example(width, classes))
+        return jax.eval_shape(init, jax.random.key(0), _example(room, classes))
 
     def grow(self, lane: Lane, classes: int) -> Lane:
-        """`lane` with room for `classes`: each old array fills the leading corner of a new one."""
-        return lane._replace(
-            state=_fill_corners(self.start(lane.layer, lane.width, classes).state, lane.state)
-        )
+        """`lane` with slots for `classes`: each old array fills the leading corner of a new one."""
+        return lane._replace(state=_fill_corners(self._init(lane.room, classes), lane.state))
 
     def answer(self, lane: Lane | None, encoded: Encoded, classes: int) -> np.ndarray:
         """Probabilities `[n, classes]` for at most `UPDATE_ROWS` rows."""
@@ -103,6 +104,9 @@ class Runner(NamedTuple):
         first_rows = enumerate(info.new_classes.tolist())
         return lane, {slot: origin + row for slot, row in first_rows if row >= 0}
 
+    def _init(self, room: int, classes: int) -> State:
+        return _programs(self.method).init(np.uint32(self.seed), _example(room, classes))
+
 
 class _Programs(NamedTuple):
     init: Callable[..., Any]
@@ -119,9 +123,10 @@ def _learner(method: str) -> Learner:
 def _programs(method: str) -> _Programs:
     learner = _learner(method)
 
-    def init(key: jax.Array, example: Inputs) -> State:
+    def init(seed: int, example: Inputs) -> State:
+        state = learner.init(role_key(jax.random.key(seed), "init"), example)
         # A weakly typed leaf would cost a second compilation once an update or a load firms it.
-        return jax.tree.map(lambda leaf: jnp.asarray(leaf, leaf.dtype), learner.init(key, example))
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf, leaf.dtype), state)
 
     def predict(state: State, inputs: Inputs) -> jax.Array:
         return learner.predict(state, inputs).probs[0]
@@ -145,7 +150,11 @@ def _inputs(lane: Lane, encoded: Encoded, classes: int, pad: Callable[..., Any])
             f"The base gives {features.shape[1]} features a row, where it gave {lane.width} before."
         )
     active: Any = np.arange(slots) < classes
-    return Inputs(pad(features), pad(padding.pad_to(encoded.probs, slots, axis=1)), active)
+    features, probs = (
+        padding.pad_to(features, lane.room, 1),
+        padding.pad_to(encoded.probs, slots, 1),
+    )
+    return Inputs(pad(features), pad(probs), active)
 
 
 def _example(width: int, classes: int) -> Inputs:

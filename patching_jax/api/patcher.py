@@ -147,12 +147,14 @@ class Patcher:
             return np.zeros(0, np.intp)
         lane = state.leader
         layer = lane.layer if lane else encoding.candidates(self.base, rows)[0]
-        top = np.sort(self.predict_proba(rows))
+        # After a drift the base is confidently wrong, so only a patch's doubt counts.
+        patched = lane is not None and lane.patched
+        weights = querying.doubt(self.predict_proba(rows)) if patched else np.ones(len(rows), "f")
 
         def features_of(indices: np.ndarray) -> np.ndarray:
             return encoding.encode(self.base, encoding.take(rows, indices), [layer]).features[layer]
 
-        return querying.choose(1 - top[:, -1] + top[:, -2], features_of, budget)
+        return querying.choose(weights, features_of, budget)
 
     def rollback(self) -> Self:
         """Drops every patch, and answers as the base does. Later labels start afresh."""

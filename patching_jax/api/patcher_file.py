@@ -74,7 +74,7 @@ def load(path: Path, base: Base | None) -> Loaded:
         base = _stored_base(path, stored)
     elif reason := _mismatch(base, meta, layout):
         raise InputError(f"{path} was made for another base: {reason}.")
-    templates = [runner.template(lane["width"], len(classes)) for lane in meta["lanes"]]
+    templates = [runner.template(lane["room"], len(classes)) for lane in meta["lanes"]]
     states = trees.restore({"lanes": templates}, arrays)["lanes"]
     lanes = tuple(
         Lane(**{**lane, "state": state, "changes": _events(lane["changes"])})

@@ -81,10 +81,8 @@ def learn(
 ) -> PatcherState:
     """`state` after one or more labelled rows, which it had answered with the slots `answers`."""
     if not state.lanes:
-        lanes = tuple(
-            state.runner.start(layer, features.shape[1], len(state.classes))
-            for layer, features in encoded.features.items()
-        )
+        widths = {layer: features.shape[1] for layer, features in encoded.features.items()}
+        lanes = state.runner.start(widths, len(state.classes))
         state = state._replace(lanes=lanes, origin=state.tally.rows)
     # The first labels go in small steps, so that even a single batch tests the layers.
     young = len(state.lanes) > 1 and state.tally.rows - state.origin < TRIAL_ROWS

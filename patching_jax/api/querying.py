@@ -7,25 +7,33 @@ import numpy as np
 _POOL_FACTOR = 10
 _LEAST_POOL = 2048
 _GROUP_PICKS = 256
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
+
+
+def doubt(probs: np.ndarray) -> np.ndarray:
+    """`[n]`, from 1 where the two likeliest classes of `probs` `[n, c]` tie to nearly 0."""
+    second, first = np.sort(probs)[:, -2:].T
+    return (1 - first + second) ** 4 + 1e-6
 
 
 def choose(
-    doubt: np.ndarray, features_of: Callable[[np.ndarray], np.ndarray], budget: int
+    weights: np.ndarray, features_of: Callable[[np.ndarray], np.ndarray], budget: int
 ) -> np.ndarray:
     """The indices `[budget]` of distinct rows, the most useful first.
 
     Args:
-        doubt: `[n]`, positive: how much each row's answer is in doubt.
+        weights: `[n]`, positive: how much each row matters.
         features_of: Gives the features `[k, d]` of the rows at `k` indices.
         budget: From 1 to `n`.
     """
-    pool = np.argsort(-doubt, kind="stable")[: max(_POOL_FACTOR * budget, _LEAST_POOL)]
+    spread = np.arange(len(weights)) * _GOLDEN_RATIO % 1  # Ties are taken from all over the rows.
+    pool = np.lexsort((spread, -weights))[: max(_POOL_FACTOR * budget, _LEAST_POOL)]
     # A large budget is dealt out to groups of rows, which keeps the time linear in it.
     groups = -(-budget // _GROUP_PICKS)
     chosen = np.zeros(budget, np.intp)
     for group in range(groups):
         members, places = pool[group::groups], chosen[group::groups]
-        places[:] = members[cover(features_of(members), doubt[members], len(places))]
+        places[:] = members[cover(features_of(members), weights[members], len(places))]
     return chosen
 
 

@@ -238,9 +238,14 @@ class Forgetful(nn.Module):
     @nn.compact
     def __call__(self, x):
         def keep(width):
-            return nn.Dense(width, kernel_init=lambda _, shape, *__: jnp.eye(*shape).at[3:].set(0))
+            return nn.Dense(
+                width,
+                kernel_init=lambda _, size, *__: (
+                    np.eye(size[0], 3, dtype="f") @ np.eye(3, size[1], dtype="f")
+                ),
+            )
 
-        return keep(3)(nn.relu(keep(12)(nn.relu(keep(12)(x)))))
+        return keep(3)(nn.relu(keep(4)(nn.relu(keep(8)(x)))))
 
 
 @pytest.fixture(scope="module")

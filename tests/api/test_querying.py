@@ -35,3 +35,17 @@ def test_a_query_spreads_over_the_groups_of_rows(blobs):
     for budget in (-1, 2.5, 301):
         with pytest.raises(ValueError, match="budget"):
             patcher.query(x, budget)
+
+
+def test_the_end_of_a_long_sorted_table_is_not_overlooked():
+    groups = np.arange(9000) // 3000
+    picks = querying.choose(np.ones(9000, "f"), np.eye(3, dtype="f")[groups].__getitem__, 3)
+    assert sorted(groups[picks]) == [0, 1, 2]
+
+
+def test_a_patch_asks_about_the_rows_that_it_doubts(blobs):
+    patcher = Patcher(blobs.base(), blobs.names).partial_fit(*blobs.drifted(400, 0))
+    x, _ = blobs.drifted(200, 1)
+    x[[17, 101], :3] = [[1.5, 1.5, 0], [0, 1.5, 1.5]]  # Halfway between two classes.
+    x[[17, 101], 3:] = 0
+    assert {17, 101} <= set(patcher.query(x, 5))

@@ -20,6 +20,7 @@ class OnnxBase(LayeredBase):
     Attributes:
         input_shape: The shape of one row, with None for sizes that the model leaves free.
         columns: The names of the inputs, if the model has one for each column of a table.
+        input_dtypes: The type of each input, by name.
     """
 
     compiled = False
@@ -43,7 +44,7 @@ class OnnxBase(LayeredBase):
         self.fingerprint = hashlib.sha256(graph.SerializeToString()).hexdigest()
         self._model = model
         self._fixed_rows = shapes[0][0]
-        self._dtypes = {
+        self.input_dtypes = {
             name: onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
             for name, tensor in tensors.items()
         }
@@ -64,7 +65,8 @@ class OnnxBase(LayeredBase):
         taps = [
             layer_choice.Tap(name, self._oriented(value).shape[1:], self._depths[name])
             for name, value in zip(names, self._run(rows, names), strict=True)
-            if _has_rows(value, len(rows)) and (value.dtype.kind == "f" or name in self._dtypes)
+            if _has_rows(value, len(rows))
+            and (value.dtype.kind == "f" or name in self.input_dtypes)
         ]
         del self._sessions[names]
         return layer_choice.candidates(taps)
@@ -107,12 +109,12 @@ class OnnxBase(LayeredBase):
 
     def _run(self, rows: np.ndarray, names: tuple[str, ...]) -> list[Any]:
         """The values `names` for one block of rows."""
-        parts = np.split(rows, len(self._dtypes), axis=1)
-        wanted = list(dict.fromkeys(name for name in names if name not in self._dtypes))
+        parts = np.split(rows, len(self.input_dtypes), axis=1)
+        wanted = list(dict.fromkeys(name for name in names if name not in self.input_dtypes))
         try:
             feed = {
                 name: part.astype(dtype, copy=False)
-                for (name, dtype), part in zip(self._dtypes.items(), parts, strict=True)
+                for (name, dtype), part in zip(self.input_dtypes.items(), parts, strict=True)
             }
             if names not in self._sessions:
                 self._sessions[names] = _session(self._model, wanted)
