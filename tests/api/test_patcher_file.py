@@ -114,11 +114,12 @@ def test_other_weights_and_another_layer_are_refused(blobs, path):
 
 def test_a_base_that_the_state_holds_need_not_be_given(blobs, path):
     def small(bias):
-        weights = {"fc1/kernel": np.eye(12), "fc1/bias": np.zeros(12), "kernel": np.eye(12, 3)}
-        scaling = own.Scaling(np.arange(12), np.zeros(12), np.ones(12))
-        return own.SmallBase([None] * 12, scaling, {**weights, "bias": np.array([bias, 0.0, 0.0])})
+        weights = {"fc1/kernel": np.eye(6), "fc1/bias": np.zeros(6), "kernel": np.eye(6, 3)}
+        scaling = own.Scaling(np.arange(6), np.zeros(6), np.ones(6))
+        return own.SmallBase([None] * 6, scaling, {**weights, "bias": np.array([bias, 0.0, 0.0])})
 
     x, y = blobs.drifted(200, 0)
+    x = x[:, :6]  # With its hidden units, as wide as the other tests' features.
     patcher = Patcher(small(0), blobs.names).partial_fit(x, y)
     patcher.save(path)
     np.testing.assert_array_equal(Patcher.load(path).predict_proba(x), patcher.predict_proba(x))

@@ -105,8 +105,8 @@ def run_nnx(
     recorder = Recorder(x)
     module = nnx.merge(graph, state, copy=True)
     module.eval()
-    for path, inner in list(nnx.iter_modules(module)):
-        if callable(inner):
+    for path, inner in list(nnx.iter_graph(module)):
+        if isinstance(inner, nnx.Module) and callable(inner):
             _listen(inner, "/".join(map(str, path)), recorder)
     return module(x, **arguments), recorder
 
