@@ -15,8 +15,11 @@ import jax.numpy as jnp
 T = TypeVar("T")
 
 _COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
-    # Leaving convolutions out of this list hands them to Eigen, which takes half the time.
-    "cpu": {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"},
+    "cpu": {
+        # Leaving convolutions out of this list hands them to Eigen, which takes half the time.
+        "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+        "xla_cpu_prefer_vector_width": 512,
+    },
     "gpu": {"xla_gpu_deterministic_ops": True},
 }
 
@@ -26,8 +29,8 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def jit(function: Callable[..., T], **options: Any) -> Callable[..., T]:
-    """`jax.jit` with this backend's compiler options. JAX allows them on the outermost call only."""
+def jit(function: Callable, **options: Any) -> jax.stages.Wrapped:
+    """`jax.jit` with this backend's compiler options, which only an outermost call may have."""
     return jax.jit(function, compiler_options=_compiler_options(), **options)
 
 

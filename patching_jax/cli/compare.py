@@ -21,7 +21,7 @@ def define(values: flags.FlagValues) -> None:
     text(
         "scenario",
         "flip",
-        "appear, flip, remap, rotate, transfer, flip_reoccur, none, swap or recurring.",
+        "appear, flip, remap, rotate, transfer, flip_reoccur, none, swap, recurring or unaltered.",
     )
     text("base", "fc", "The architecture: fc, cnn or resnet.")
     text("layer", None, "The engagement layer, such as fc1 or fc1_pre; by default the paper's.")

@@ -3,15 +3,13 @@
 import re
 from collections.abc import Sequence
 
-import jax
-
 from patching_jax.auto.learner import auto, ridge
 from patching_jax.errors import InputError, check_choice
 from patching_jax.learner import Learner
 from patching_jax.networks.network import FrozenBase
 from patching_jax.networks.training import Recipe
 from patching_jax.patching import rivals, schemes
-from patching_jax.patching.variants import patching
+from patching_jax.patching.variants import Dropout, patching
 
 PAPER = ("baseline", *schemes.PAPER_VARIANTS, "freezing", "base_update")
 
@@ -37,7 +35,7 @@ def learners(
     methods: Sequence[str],
     base: FrozenBase,
     recipe: str | Recipe = "tuned",
-    dropout: Sequence[float | jax.Array] = (0.25, 0.5),
+    dropout: Dropout = Dropout(),
 ) -> list[Learner]:
     """As few learners as serve `methods`; they may list the methods in another order."""
     check(methods)

@@ -9,7 +9,7 @@ from scipy import stats
 
 from patching_jax.evaluation import methods
 from patching_jax.evaluation.prequential import Scores
-from patching_jax.evaluation.trials import Outcome, Trial, Variant
+from patching_jax.evaluation.trials import Outcome, Trial
 
 FINAL_BATCHES = 5
 FIRST_BATCHES = 5
@@ -55,6 +55,20 @@ def summarise(scores: Scores, names: tuple[str, ...], drift_batch: int | None) -
     )
 
 
+def diagnose(scores: Scores, names: tuple[str, ...], drift_batch: int | None) -> pd.DataFrame:
+    """As `summarise`, for perfect routing (`oracle_`), the patch alone and the base estimator."""
+    views = {
+        "oracle": (scores.oracle_accuracy, ["avg_acc", "final_acc", "recovery_batches"]),
+        "patch": (scores.patch_accuracy, ["avg_acc"]),
+        "estimator": (scores.base_estimator_accuracy, ["start_acc", "final_acc"]),
+    }
+    tables = [
+        summarise(scores._replace(accuracy=values), names, drift_batch)[kept].add_prefix(f"{view}_")
+        for view, (values, kept) in views.items()
+    ]
+    return pd.concat(tables, axis=1)
+
+
 def recovery_batches(accuracy: np.ndarray, before: np.ndarray | float) -> np.ndarray:
     """The first batch, from 1, of `accuracy` `[batches, m]` at 90% of `before`; or infinity."""
     reached = accuracy >= RECOVERED * np.asarray(before) - 1e-4  # Scores come as float32.
@@ -86,14 +100,14 @@ def curves(
 
 def runs(trial: Trial, scores: Scores) -> list[tuple[dict, Scores]]:
     """Each run of `scores` `[variants, seeds, ...]`, with its seed and its swept numbers."""
-    swept = [
-        name for name in Variant._fields if len({getattr(v, name) for v in trial.variants}) > 1
-    ]
+    numbers = pd.DataFrame(
+        {"label_fraction": variant.label_fraction}
+        | {f"{place}_dropout": rate for place, rate in variant.dropout._asdict().items()}
+        for variant in trial.variants
+    )
+    swept = numbers.loc[:, numbers.nunique() > 1]
     return [
-        (
-            {"seed": seed, **{name: getattr(variant, name) for name in swept}},
-            Scores(*(part[row, column] for part in scores)),
-        )
-        for row, variant in enumerate(trial.variants)
+        ({"seed": seed, **swept.iloc[row]}, Scores(*(part[row, column] for part in scores)))
+        for row in range(len(numbers))
         for column, seed in enumerate(trial.seeds)
     ]

@@ -16,6 +16,7 @@ from patching_jax.evaluation.prequential import Carry, Scores
 from patching_jax.learner import Info, Inputs, Learner
 from patching_jax.networks import architectures, pretraining, training
 from patching_jax.networks.network import FrozenBase, Network, taps
+from patching_jax.patching.variants import Dropout
 from patching_jax.streams import scenarios
 from patching_jax.streams.images import ImageSet
 from patching_jax.streams.stream import Layout, Rows, Stream, render
@@ -25,8 +26,7 @@ class Variant(NamedTuple):
     """The numbers that are swept as a batch, at no new compilation."""
 
     label_fraction: Any = 1.0
-    input_dropout: Any = 0.25
-    hidden_dropout: Any = 0.5
+    dropout: Dropout = Dropout()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,11 +105,10 @@ def run(trial: Trial, data: ImageSet, build: Build | None = None) -> Outcome:
     served: list[tuple[str, ...]] = []
 
     def learners(run: _Run) -> Sequence[Learner]:
-        dropout = (run.variant.input_dropout, run.variant.hidden_dropout)
         if build:
             found = build(run.base, run.variant)
         else:
-            found = methods.learners(trial.methods, run.base, recipe, dropout)
+            found = methods.learners(trial.methods, run.base, recipe, run.variant.dropout)
         served[:] = [learner.methods for learner in found]
         return found
 
@@ -148,7 +147,7 @@ def run(trial: Trial, data: ImageSet, build: Build | None = None) -> Outcome:
         seed, variant = pairs[index]
         rows = stream(trial, data, seed)
         base = base_for(seed if trial.base_seed is None else trial.base_seed)
-        return _Run(np.uint32(seed), Variant(*np.float32(variant)), base, *rows[2:])
+        return _Run(np.uint32(seed), jax.tree.map(np.float32, variant), base, *rows[2:])
 
     steps = len(first.batches.label)
     outputs = batching.map_streams(start, step, data.images, make_run, len(pairs), steps)

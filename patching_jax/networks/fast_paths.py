@@ -1,16 +1,20 @@
-"""Faster forms of four layers. Each is tested against the plain Flax layer, gradients included."""
+"""Faster forms of four layers and an optimiser. Each is tested against Flax's or Optax's own."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import lax
 
 Padding = tuple[tuple[int, int], tuple[int, int]]
 
 # Unrolled image patches are multiplied in blocks of about this many values, to stay in the cache.
 _BLOCK_VALUES = 1 << 20
+# But a product over fewer patches than this would be spent on adding up its large result.
+_BLOCK_PATCHES = 1024
 
 
 def random_bits(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
@@ -76,7 +80,7 @@ def _kernel_gradient(x: jax.Array, dy: jax.Array, size: int, stride: int) -> jax
     n, height, width, channels = x.shape
     _, out_height, out_width, filters = dy.shape
     patch = size * size * channels
-    room = max(1, _BLOCK_VALUES // (out_height * out_width * patch))
+    room = max(1, max(_BLOCK_VALUES // patch, _BLOCK_PATCHES) // (out_height * out_width))
     block = max(divisor for divisor in range(1, n + 1) if n % divisor == 0 and divisor <= room)
     image, row, column, down, across = np.ix_(
         *map(np.arange, (block, out_height, out_width, size, size))
@@ -163,3 +167,23 @@ batch_norm.defvjp(_batch_norm_forward, _batch_norm_backward)
 
 def _sum_rows(weights: jax.Array, x: jax.Array) -> jax.Array:
     return jnp.matmul(weights, x, precision="highest")
+
+
+def adadelta(learning_rate: float, rho: float, epsilon: float) -> optax.GradientTransformation:
+    """`optax.adadelta`, with one square root instead of two, which saves a third of its traffic."""
+
+    def init(params: optax.Params) -> optax.ScaleByAdaDeltaState:
+        return optax.ScaleByAdaDeltaState(
+            optax.tree.zeros_like(params), optax.tree.zeros_like(params)
+        )
+
+    def scaled(gradient: jax.Array, e_g: jax.Array, e_x: jax.Array) -> jax.Array:
+        return gradient * jnp.sqrt((e_x + epsilon) / (e_g + epsilon))
+
+    def update(gradients: optax.Updates, state: Any, params: Any = None) -> tuple:
+        e_g = optax.tree.update_moment(gradients, state.e_g, rho, 2)
+        steps = jax.tree.map(scaled, gradients, e_g, state.e_x)
+        e_x = optax.tree.update_moment(steps, state.e_x, rho, 2)
+        return optax.tree.scale(-learning_rate, steps), optax.ScaleByAdaDeltaState(e_g, e_x)
+
+    return optax.GradientTransformation(init, update)

@@ -32,7 +32,7 @@ def train(network: Network, x: np.ndarray, labels: np.ndarray, epochs: int, seed
     from new weights if, at the end of the first epoch after 200 steps, it is not two points better
     than always naming the largest class. The last of three attempts is kept whatever it reaches.
     """
-    begin, run_epoch = _programs(network)
+    begin, run_epoch = programs(network)
     chance = np.bincount(labels).max() / len(labels)
     judged_epoch = _STEPS_TO_JUDGE * (RECIPE.minibatch or 1) // len(x)
     rows, targets = jnp.asarray(x), jnp.asarray(labels)
@@ -73,7 +73,9 @@ def cached(
 
 
 @functools.cache
-def _programs(network: Network) -> tuple[Callable, Callable]:
+def programs(network: Network) -> tuple[Callable, Callable]:
+    """The compiled start of training, and one epoch of it."""
+
     def begin(key: jax.Array, example: jax.Array) -> training.TrainState:
         return training.start(RECIPE, network.init(key, example))
 

@@ -30,7 +30,7 @@ class Recipe:
     def transformation(self) -> optax.GradientTransformation:
         """The optimiser, with Keras's defaults."""
         if self.optimizer == "adadelta":
-            return optax.adadelta(self.learning_rate, rho=0.95, eps=1e-7)
+            return fast_paths.adadelta(self.learning_rate, rho=0.95, epsilon=1e-7)
         return optax.adam(self.learning_rate, eps=1e-7)
 
 

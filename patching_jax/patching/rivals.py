@@ -1,5 +1,6 @@
 """What patching is compared with: the unchanged base, and ways of retraining it."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -53,6 +54,7 @@ def retraining(method: str, base: FrozenBase, *, recipe: str | Recipe = "tuned")
         return jnp.asarray(inputs.raw) if whole else inputs.features
 
     def init(key: jax.Array, example: Inputs) -> RetrainingState:
+        variables: Variables
         if method == "freezing_random":
             variables = network.init(role_key(key, method), shape_rows(rows(example)[:1]))
         else:
@@ -63,7 +65,8 @@ def retraining(method: str, base: FrozenBase, *, recipe: str | Recipe = "tuned")
     def predict(state: RetrainingState, inputs: Inputs) -> Prediction:
         def answer() -> jax.Array:
             if whole:
-                return base.replace(variables=state.trained.variables).encode(rows(inputs))[1]
+                updated = dataclasses.replace(base, variables=state.trained.variables)
+                return updated.encode(rows(inputs))[1]
             x = shape_rows(rows(inputs))
             return training.probabilities(network, state.trained.variables, x)
 

@@ -8,13 +8,22 @@ import jax
 import jax.numpy as jnp
 
 from patching_jax import backend
-from patching_jax.errors import check_choice
+from patching_jax.errors import InputError, check_choice
 from patching_jax.learner import Batch, Inputs, Learner, Prediction, role_key, route
 from patching_jax.networks import training
 from patching_jax.networks.architectures import perceptron
 from patching_jax.networks.network import Network
 from patching_jax.networks.training import Recipe, TrainState
 from patching_jax.patching import buffer, proposals, schemes
+
+
+class Dropout(NamedTuple):
+    """Dropout rates on the input and before the output; by default the paper's. May be traced."""
+
+    patch_input: float | jax.Array = 0.25
+    patch_hidden: float | jax.Array = 0.5
+    estimator_input: float | jax.Array = 0.25
+    estimator_hidden: float | jax.Array = 0.5
 
 
 class PatchingState(NamedTuple):
@@ -40,15 +49,17 @@ class _Design(NamedTuple):
     methods: tuple[str, ...]
     recipe: Recipe
     hidden: tuple[int, ...]
-    dropout: Sequence[float | jax.Array]
+    dropout: Dropout
     dtype: str
 
-    def network(self, outputs: int) -> Network:
-        return perceptron(self.hidden, outputs, self.dropout, self.dtype)
+    def patch(self, classes: int) -> Network:
+        return perceptron(self.hidden, classes, self.dropout[:2], self.dtype)
 
-    def fresh(self, key: jax.Array, role: str, features: jax.Array, outputs: int) -> TrainState:
-        variables = self.network(outputs).init(role_key(key, role), features[:1])
-        return training.start(self.recipe, variables)
+    def estimator(self) -> Network:
+        return perceptron(self.hidden, 2, self.dropout[2:], self.dtype)
+
+    def fresh(self, network: Network, key: jax.Array, features: jax.Array) -> TrainState:
+        return training.start(self.recipe, network.init(key, features[:1]))
 
 
 def patching(
@@ -56,7 +67,7 @@ def patching(
     *,
     recipe: str | Recipe = "tuned",
     hidden: Sequence[int] = (512,),
-    dropout: Sequence[float | jax.Array] = (0.25, 0.5),
+    dropout: Sequence[float | jax.Array] = Dropout(),
     dtype: str = "float32",
 ) -> Learner:
     """The learner for the variants named in `methods`. It answers as the base until the drift.
@@ -65,12 +76,16 @@ def patching(
         methods: Names such as `"incl_noee"` or `"semi_patchee"`; by default the paper's seven.
         recipe: How the networks learn, `"tuned"` or `"paper"`.
         hidden: The widths of the hidden layers of patches and estimators.
-        dropout: Their dropout rates on the input and before the output; these may be traced.
+        dropout: Four rates: on a patch's input and before its output, then the same for an
+            estimator.
         dtype: What they compute in.
     """
     for method in methods:
         check_choice("patching variant", method, schemes.VARIANTS)
-    design = _Design(tuple(methods), training.find_recipe(recipe), tuple(hidden), dropout, dtype)
+    if len(dropout) != len(Dropout._fields):
+        raise InputError(f"dropout needs four rates ({', '.join(Dropout._fields)}).")
+    schedule = training.find_recipe(recipe)
+    design = _Design(tuple(methods), schedule, tuple(hidden), Dropout(*dropout), dtype)
     return Learner(
         design.methods,
         functools.partial(_init, design),
@@ -82,12 +97,17 @@ def patching(
 
 def _init(design: _Design, key: jax.Array, example: Inputs) -> PatchingState:
     variants = [schemes.VARIANTS[method] for method in design.methods]
-    features, classes = example.features, len(example.active)
+    features = example.features
     patches = {patch for patch, _ in variants}
     estimators = {estimator for _, estimator in variants if estimator}
+
+    def fresh(kind: str, network: Network, roles: set[str]) -> dict[str, TrainState]:
+        calls = {role: (role_key(key, f"{kind}/{role}"),) for role in sorted(roles)}
+        return backend.map_named(lambda key: design.fresh(network, key, features), calls)
+
     return PatchingState(
-        {role: design.fresh(key, f"patch/{role}", features, classes) for role in sorted(patches)},
-        {role: design.fresh(key, f"estimator/{role}", features, 2) for role in sorted(estimators)},
+        fresh("patch", design.patch(len(example.active)), patches),
+        fresh("estimator", design.estimator(), estimators),
         started=jnp.array(False),
         watch=proposals.start(),
         rehearsal=buffer.empty(features.shape[1]) if "rehearsal" in estimators else None,
@@ -99,7 +119,7 @@ def _consult(design: _Design, state: PatchingState, inputs: Inputs) -> tuple[dic
 
     `predict` and `update` both call this; under one `jit`, XLA computes it once.
     """
-    patch, estimator = design.network(len(inputs.active)), design.network(2)
+    patch, estimator = design.patch(len(inputs.active)), design.estimator()
     probs = {
         role: training.probabilities(patch, trained.variables, inputs.features, inputs.active)
         for role, trained in state.patches.items()
@@ -137,18 +157,17 @@ def _update(
     targets = {role: schemes.estimator_target(role, base_wrong, patch_right) for role in routed}
     watch = proposals.record(state.watch, ~base_wrong, batch.labelled, drifted)
 
-    patches, classes = dict(state.patches), len(inputs.active)
+    patches, network = dict(state.patches), design.patch(len(inputs.active))
     if "pretrained" in patches:
         masks["pretrained"] = batch.labelled
         patches["pretrained"] = jax.lax.cond(
             usable.any() & ~state.started & ~proposals.is_related(watch),
-            lambda: design.fresh(key, "restart", inputs.features, classes),
+            lambda: design.fresh(network, role_key(key, "restart"), inputs.features),
             lambda: state.patches["pretrained"],
         )
 
     def fit_patch(current: TrainState, mask: jax.Array, key: jax.Array) -> TrainState:
         data = (inputs.features, labels, mask)
-        network = design.network(classes)
         return training.fit(network, design.recipe, current, *data, key, inputs.active)[0]
 
     patches = backend.map_named(
@@ -179,7 +198,7 @@ def _fit_estimators(
         x: jax.Array = features,
         mask: jax.Array = mask,
     ) -> TrainState:
-        return training.fit(design.network(2), design.recipe, current, x, target, mask, key)[0]
+        return training.fit(design.estimator(), design.recipe, current, x, target, mask, key)[0]
 
     calls = {
         role: (current, targets[role].astype(jnp.int32), role_key(key, f"estimator/{role}"))

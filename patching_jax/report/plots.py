@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#8c564b", "#7b52c9")
 _DASHES = ("-", "--", ":", "-.")
-_OWN_STYLE = {
+_OWN_STYLE: dict[str, dict] = {
     "baseline": {"color": "#333333"},
     "auto": {"color": "#d62728", "linewidth": 2.2, "zorder": 3},
     "tracker": {"color": "#d62728", "linewidth": 2.2, "zorder": 3},

@@ -7,6 +7,7 @@ import pandas as pd
 
 from patching_jax.evaluation.statistics import interval
 
+NEVER = "never"
 TITLES = {
     "avg_acc": "average accuracy",
     "final_acc": "final accuracy",
@@ -25,7 +26,7 @@ def cell(values: pd.Series) -> str:
     """A mean with its 95% interval. Runs that never recovered (infinity) are counted apart."""
     never = np.isinf(values)
     if never.all():
-        return "never"
+        return NEVER
     text = format(interval(values[~never]))
     return f"{text} ({(~never).sum()} of {len(values)} runs)" if never.any() else text
 
@@ -47,9 +48,5 @@ def by_method(
 
 def spell_never(results: pd.DataFrame) -> pd.DataFrame:
     """`results` for a CSV file, with "never" for a recovery that did not come, as in the paper."""
-    if "recovery_batches" not in results:
-        return results
-    recovery = results.recovery_batches.round(4)
-    return results.assign(
-        recovery_batches=recovery.astype(object).mask(np.isinf(recovery), "never")
-    )
+    recoveries = results.filter(like="recovery_batches").round(4)
+    return results.assign(**recoveries.astype(object).mask(np.isinf(recoveries), NEVER))

@@ -1,10 +1,12 @@
 """A labelled set of images."""
 
 import dataclasses
+import functools
 
 import numpy as np
 
 from patching_jax.errors import InputError
+from patching_jax.storage import trees
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -29,6 +31,11 @@ class ImageSet:
     def classes(self) -> int:
         """The number of classes."""
         return int(self.labels.max()) + 1
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """A hash of the images and labels."""
+        return trees.digest((self.images, self.labels))
 
     def sample(self, rows: int) -> "ImageSet":
         """A fixed random `rows` of the images, for a scaled run."""

@@ -12,7 +12,7 @@ from patching_jax.streams.images import ImageSet
 from patching_jax.streams.stream import FLIP, Layout, Rows, Stream
 
 PAPER = ("appear", "flip", "remap", "rotate", "transfer")
-NAMES = (*PAPER, "flip_reoccur", "none", "swap", "recurring")
+NAMES = (*PAPER, "flip_reoccur", "none", "swap", "recurring", "unaltered")
 
 # The rows that train the base, then the most rows that each phase takes, for a set of
 # `_FULL_SIZE`. For appear, the first phase is what is left of its rows without the later classes.
@@ -28,6 +28,7 @@ _SIZES: dict[str, dict[str, tuple[int, ...]]] = {
         "none": (20_000, 70_000),
         "swap": (20_000, 35_000, 35_000),
         "recurring": (20_000, 25_200, *[5_600] * 8),
+        "unaltered": (60_000, 70_000),
     },
     "nist": {
         "appear": (20_000, 39_600, 60_000),
@@ -39,18 +40,20 @@ _SIZES: dict[str, dict[str, tuple[int, ...]]] = {
         "none": (30_000, 100_000),
         "swap": (30_000, 40_000, 60_000),
         "recurring": (30_000, 36_000, *[8_000] * 8),
+        "unaltered": (90_000, 100_000),
     },
 }
 _CONCEPTS = {
     "flip_reoccur": ("original", "flip", "original"),
     "none": ("original",),
+    "unaltered": ("original",),
     "recurring": ("original", "flip", "swap") * 3,
 }
 # The share of the rotate phase over which the largest angle grows to 180 degrees.
 _RAMP = {"mnist": 30 / 35, "nist": 50 / 60}
 # Where in its batch each change of `recurring` falls: each concept returns both ways.
 _RECURRING_OFFSETS = (0, 0.5, 0, 0.25, 0, 0.5, 0, 0.75)
-# The most of the time before the drift that training the base may take, as in the paper's appear.
+# Where few classes are known at first, training the base takes at most this share of their rows.
 _MOST_TRAINING = 0.8
 
 
@@ -93,8 +96,9 @@ def build(
         len(data.labels)
     )
     order, spare = np.split(order, [max(0, len(order) - held_out)])
-    plan = _plan(name, data, order, lengths, known_classes)
-    init = min(init, int(_MOST_TRAINING * len(plan.phases[0])))
+    plan = _plan(name, data, order, init, lengths, known_classes)
+    if name in ("appear", "remap", "transfer"):
+        init = min(init, int(_MOST_TRAINING * len(plan.phases[0])))
 
     rng = np.random.default_rng([1, seed])
     first, *later = plan.phases
@@ -122,7 +126,7 @@ def build(
 
 
 def _plan(
-    name: str, data: ImageSet, order: np.ndarray, lengths: list[int], known: int | None
+    name: str, data: ImageSet, order: np.ndarray, init: int, lengths: list[int], known: int | None
 ) -> _Plan:
     """Deals the images, taken in `order`, to the phases."""
     old, new = _class_groups(name, data, known)
@@ -136,8 +140,9 @@ def _plan(
     elif name == "flip" and data.family == "mnist":
         phases = [order, order]  # The paper's 140,000 rows are its 70,000 images twice.
     else:
-        # Held-out images shorten every phase alike.
-        ends = np.cumsum(lengths) * len(order) // len(data.labels)
+        # Held-out images shorten every phase alike, and leave the base's training part as it is.
+        left, whole = len(order) - init, max(1, len(data.labels) - init)
+        ends = init + (np.cumsum(lengths) - init) * left // whole
         phases = np.split(order, ends)[:-1]
     return _Plan(phases, old, new)
 
@@ -180,7 +185,8 @@ def _join(combine: Callable, parts: Iterable[Rows]) -> Rows:
 def _check(name: str, data: ImageSet, layout: Layout, chunks: int) -> None:
     if layout.batch_size and layout.init:
         drift = layout.drift_batch
-        if drift is None or 0 < drift < chunks - layout.first_batch - 1:
+        batches = chunks - layout.first_batch
+        if batches > 0 if drift is None else 0 < drift < batches - 1:
             return
     raise InputError(
         f"The {name} scenario on {data.title}, in {chunks} batches, leaves no batch before or "

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy import ndimage
 
 FLIP = 180.0
@@ -75,7 +76,7 @@ class Stream(NamedTuple):
     probes: Rows | None
 
 
-def render(images: jax.Array, rows: Rows, rotates: bool) -> jax.Array:
+def render(images: jax.Array | np.ndarray, rows: Rows, rotates: bool) -> jax.Array:
     """The uint8 pixels `[n, h, w, c]` of `rows` `[n]` of `images`; see `Layout.rotates`."""
     chosen = jnp.asarray(images[rows.image])
     if rotates:

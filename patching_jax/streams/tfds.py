@@ -1,6 +1,8 @@
 """Any image classification set, through tensorflow-datasets and without TensorFlow."""
 
+import contextlib
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -48,22 +50,14 @@ def _prepared(name: str, folder: Path | None) -> Any:
     os.environ.setdefault("NO_GCE_CHECK", "true")
     import tensorflow_datasets as tfds
     from tensorflow_datasets.core import read_only_builder, registered
-    from tensorflow_datasets.core.utils import gcs_utils
 
     data_dir = str(folder) if folder else None
-    was_disabled, gcs_utils._is_gcs_disabled = gcs_utils._is_gcs_disabled, True
-    try:
-        try:
-            return read_only_builder.builder_from_files(name, data_dir=data_dir)
-        except registered.DatasetNotFoundError:
-            if name.split("/")[0].split(":")[0] not in tfds.list_builders(
-                with_community_datasets=False
-            ):
-                raise LookupError("no such set is prepared or registered") from None
-        builder = tfds.builder(name, data_dir=data_dir, file_format=_FORMAT)
-        builder.download_and_prepare(
-            download_config=tfds.download.DownloadConfig(try_download_gcs=False)
-        )
-        return builder
-    finally:
-        gcs_utils._is_gcs_disabled = was_disabled
+    with contextlib.suppress(registered.DatasetNotFoundError):
+        return read_only_builder.builder_from_files(name, data_dir=data_dir)
+    if re.split("[/:]", name)[0] not in tfds.list_builders(with_community_datasets=False):
+        raise LookupError("no such set is prepared or registered")
+    builder = tfds.builder(name, data_dir=data_dir, file_format=_FORMAT)
+    builder.download_and_prepare(
+        download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+    )
+    return builder
