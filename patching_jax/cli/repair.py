@@ -69,8 +69,9 @@ def run(values: flags.FlagValues) -> None:
         with sheets.writing(out / "events.csv", repair.Finding._fields) as write:
             write(outcome.findings)
         notes = [current.origin, *current.notes]
-        tables = follow.tables(outcome, current.patcher.extra.get("seed", 0))
-        config = {"verb": "repair", **values.flag_values_dict(), "notes": notes}
+        used = {"method": current.patcher.method, "seed": current.seed, "state": str(asked.state)}
+        config = {"verb": "repair", **values.flag_values_dict(), **used, "notes": notes}
+        tables = follow.tables(outcome, current.seed)
         outputs.write_results(out, tables, config, repair.render(asked.stream.name, outcome, notes))
         # The state goes last: if anything fails before, the same command can be run again.
         current.save(asked)

@@ -32,6 +32,7 @@ def define(values: flags.FlagValues, verb: str, state_help: str) -> None:
     flags.DEFINE_string("separator", None, "One character, tab or space, if in doubt.", **own)
     flags.DEFINE_enum("decimal", None, [".", ","], "The decimal mark, if in doubt.", **own)
     flags.DEFINE_string("encoding", None, "The encoding of a text file, if in doubt.", **own)
+    flags.DEFINE_list("feature_columns", [], "A new state's features, in --model's order.", **own)
     flags.DEFINE_list("ignore_columns", [], "Columns that a new state leaves out.", **own)
     flags.DEFINE_enum(
         "pixels",
@@ -62,7 +63,8 @@ def settings(values: flags.FlagValues, state: Path | None = None, **more: Any) -
     if path.is_dir():
         raise InputError(f"--state names a file, and {path} is a folder.")
     stream, model = Path(values.stream).expanduser(), as_path(values.model)
-    return Settings(stream, path, options, model, pixels=values.pixels, **more)
+    more |= {"pixels": values.pixels, "feature_columns": values.feature_columns}
+    return Settings(stream, path, options, model, **more)
 
 
 def as_path(value: str | None) -> Path | None:

@@ -52,7 +52,7 @@ class Feed:
         if x.dtype == object:
             return pd.DataFrame(x, columns=self.columns).infer_objects()
         if self.pixels:
-            offset, scale = (np.float32(part) for part in PIXELS[self.pixels])
+            offset, scale = (np.array(part, np.float32) for part in PIXELS[self.pixels])
             x = (x - offset) / scale
         return x.transpose(0, 3, 1, 2) if self.channels_first else x
 

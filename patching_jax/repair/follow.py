@@ -40,7 +40,7 @@ def follow(session: Session, batch_size: int, predictions: Path) -> Outcome:
             write(batch, probs[1], probs[0])
             truth = np.array([slots[name] for name in batch.labels[batch.labelled]], int)
             answers = probs[:, batch.labelled].argmax(axis=2)
-            np.add.at(confusion, ([[0], [1]], truth, answers), 1)
+            np.add.at(confusion, (np.arange(2)[:, None], truth, answers), 1)
             tallies.extend([batch.size, len(truth), *(answers == truth).sum(axis=1)])
     sizes, labelled, *hits = np.array(tallies).reshape(-1, 4).T
     ends = session.start + sizes.cumsum()

@@ -44,12 +44,16 @@ def open_for_model(
     """Opens the first stream that `model` sees; `columns` are its features, if they are known."""
     if formats.holds_images(settings.stream):
         feed = _image_feed(model, settings)
-        return feed, feed.open(settings.stream, settings.options, seed)
+        scaled = feed.pixels and f"Scaled the images for the model as --pixels={feed.pixels}."
+        return feed, _noting(feed.open(settings.stream, settings.options, seed), scaled)
     sizes = [size for size in model.input_shape if size]
     width = math.prod(sizes) if len(sizes) == len(model.input_shape) else None
-    texts = [name for name, dtype in model.input_dtypes.items() if model.columns and dtype.hasobject]
+    texts = [
+        name for name, dtype in model.input_dtypes.items() if model.columns and dtype.hasobject
+    ]
     options = dataclasses.replace(settings.options, categorical_columns=texts)
-    stream = open_rows(settings.stream, options, model.columns or columns or width)
+    columns = model.columns or columns or settings.feature_columns
+    stream = open_rows(settings.stream, options, columns or width)
     assert isinstance(stream.layout, Schema)
     if stream.layout.base_classes:
         raise InputError(f"{stream.path} holds a model's probabilities already: drop --model.")
@@ -62,8 +66,11 @@ def open_for_model(
     if width not in (None, len(stream.layout.columns)):
         raise InputError(
             f"{settings.model} takes {width} features, but {stream.path} has "
-            f"{len(stream.layout.columns)}. See --label_column and --ignore_columns."
+            f"{len(stream.layout.columns)}. Name them with --feature_columns."
         )
+    if stream.layout.named and not columns:
+        order = f"{cells.listed(stream.layout.names)} (see --feature_columns)"
+        stream = _noting(stream, f"Gave the model the columns in the file's order: {order}.")
     return Feed(stream.layout), stream
 
 
@@ -82,14 +89,18 @@ def name_outputs(count: int, given: Sequence[str], stream: Stream) -> tuple[Sequ
             "Name the outputs in order with --classes, such as --classes=cat,dog."
         )
     classes = in_order(stream.classes)
-    shown = ", ".join(classes[:10]) + ", ..." * (count > 10)
-    return classes, f"Took the model's outputs to be the sorted labels: {shown} (see --classes)."
+    order = f"{cells.listed(classes)} (see --classes)"
+    return classes, f"Took the model's outputs to be the sorted labels: {order}."
 
 
 def in_order(classes: Sequence[str]) -> list[str]:
     """`classes` as scikit-learn sorts them: by value if all are numbers, and else as text."""
     values = np.array([cells.number(name) for name in classes], float)
     return sorted(classes) if np.isnan(values).any() else [classes[i] for i in np.argsort(values)]
+
+
+def _noting(stream: Stream, note: str | None) -> Stream:
+    return dataclasses.replace(stream, notes=(*stream.notes, note)) if note else stream
 
 
 def _image_feed(model: OnnxBase, settings: Settings) -> Feed:

@@ -2,12 +2,15 @@
 
 import dataclasses
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from patching_jax.api.lanes import METHODS
 from patching_jax.api.patcher import Patcher
-from patching_jax.errors import InputError
+from patching_jax.api.patcher_file import KIND
+from patching_jax.errors import InputError, check_choice
 from patching_jax.networks.base import Base
 from patching_jax.repair import given, trained
 from patching_jax.repair.feed import Feed
@@ -47,6 +50,11 @@ class Session:
         """The model's classes as files spell them, in the order of its probabilities."""
         return [cells.name(label) for label in self.patcher.classes_.tolist()]
 
+    @property
+    def seed(self) -> int:
+        """The seed that `repair` made the state with."""
+        return self.patcher.extra.get("seed", 0)
+
     def labels(self, names: np.ndarray) -> list[Any]:
         """The `names` `[n]` from a file as the model's labels; from Python they may be integers."""
         known = dict(zip(self.classes, self.patcher.classes_.tolist(), strict=True))
@@ -67,6 +75,8 @@ class Session:
 
 def begin(settings: Settings) -> Session:
     """Starts a new state on the user's model, on its stored outputs, or on a base trained here."""
+    check_choice("method", settings.method or "auto", METHODS)
+    _spare_history(settings.state)
     if settings.model:
         if settings.train:
             raise InputError("--train is for when there is no --model. Give one of the two.")
@@ -78,7 +88,7 @@ def begin(settings: Settings) -> Session:
         size = settings.image_size or trained.IMAGE_SIZES[settings.backbone]
         source = Feed((size, size, 3)).open(first, settings.options, settings.seed)
     else:
-        source = open_rows(first, settings.options)
+        source = open_rows(first, settings.options, settings.feature_columns or None)
     feed = Feed(source.layout)
     if isinstance(source.layout, Schema) and source.layout.base_classes:
         if settings.train:
@@ -90,7 +100,7 @@ def begin(settings: Settings) -> Session:
 
 def resume(settings: Settings, shuffle: bool = False) -> Session:
     """Carries on from the stored state. `shuffle` is for learning from images."""
-    extra = state.load(settings.state, "Patcher").meta["extra"]
+    extra = state.load(settings.state, KIND).meta["extra"]
     feed = Feed.from_json(extra["feed"]) if "feed" in extra else None
     model = given.load_model(settings.model, settings.layer) if settings.model else None
     base: Base | None = model
@@ -111,11 +121,11 @@ def resume(settings: Settings, shuffle: bool = False) -> Session:
         assert model
         feed, stream = given.open_for_model(model, settings, seed, patcher.columns)
     notes = list(stream.notes)
-    unused = [f"--{flag}" for flag in ("train", "classes") if getattr(settings, flag)]
+    unused = [
+        f"--{flag}" for flag in ("train", "classes", "feature_columns") if getattr(settings, flag)
+    ]
     if unused:
-        notes.append(
-            f"The state has its base and classes, so {' and '.join(unused)} had no effect."
-        )
+        notes.append(f"The state has settled that, so {' and '.join(unused)} had no effect.")
     if stream.digest in extra.get("followed", []):
         notes.append("The state has learned from these very rows, so its accuracy is flattered.")
     return Session(patcher, feed, stream, f"Carried on from {settings.state}.", tuple(notes))
@@ -135,6 +145,19 @@ def require_labels(stream: Stream) -> None:
         label = stream.layout.label if isinstance(stream.layout, Schema) else None
         cause = f"It lacks the column {label!r}." if label else "See --label_column."
     raise InputError(f"{stream.path} has no labels. {cause} `predict` answers without any.")
+
+
+def _spare_history(path: Path) -> None:
+    """Refuses to replace a state that one command could not make again."""
+    try:
+        followed = state.load(path, KIND).meta["extra"].get("followed", [])
+    except InputError:  # There is none, or none that could be used.
+        return
+    if len(followed) != 1:
+        raise InputError(
+            f"{path} holds more than one run of `repair`, and would be replaced. Carry it on "
+            f"with --state={path}, or name another --out."
+        )
 
 
 def _on_given(base: Base, feed: Feed, stream: Stream, settings: Settings, origin: str) -> Session:

@@ -19,6 +19,7 @@ class Settings:
     options: Options = dataclasses.field(default_factory=Options)
     model: Path | None = None
     train: Path | None = None
+    feature_columns: Sequence[str] = ()
     classes: Sequence[str] = ()
     method: str | None = None
     seed: int = 0

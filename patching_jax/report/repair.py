@@ -68,13 +68,13 @@ def count_events(findings: Sequence[Finding]) -> str:
     counts = [
         f"{name} {kinds.count(kind):,}" for kind, name in _EVENT_NAMES.items() if kind in kinds
     ]
-    return f"Events: {', '.join(counts)}." if counts else "No drift, return or new class was found."
+    return f"Events: {', '.join(counts)}." if counts else "No change within the stream was found."
 
 
 def render(name: str, outcome: Outcome, notes: Sequence[str]) -> str:
     """The page for the stream `name`. `notes` say how it was read and where the base is from."""
     figure, pooled = _over_time(outcome)
-    caption = f"Accuracy of each {f'{pooled:,} batches' if pooled > 1 else 'batch'}."
+    caption = f"A point is about {pooled:,} batches." if pooled > 1 else "A point is a batch."
     blocks = [
         page.paragraph(headline(outcome)),
         page.heading("Accuracy over time"),
@@ -128,15 +128,11 @@ def _classes(outcome: Outcome) -> list[page.Html]:
             f"{repaired[index] - base[index]:+.1f}",
         ]
         lines.append([outcome.classes[slot], f"{sizes[slot]:,}", *scores, *confused])
-    shown = (
-        f"The {_MOST_LINES} of {len(present):,} classes"
-        if len(present) > _MOST_LINES
-        else "The classes"
-    )
+    more = f" These are {_MOST_LINES} of {len(present):,}." * (len(present) > _MOST_LINES)
     header = ["class", "rows", "base (%)", "repaired (%)", "change"]
     return [
-        page.paragraph(f"{shown} that the base gets wrong most come first."),
-        page.table([*header, "the base mistakes it for", "the repaired model for"], lines),
+        page.paragraph(f"The classes that the base gets wrong most often come first.{more}"),
+        page.table([*header, "base takes it for", "repaired takes it for"], lines),
     ]
 
 
@@ -151,5 +147,5 @@ def _events(findings: Sequence[Finding]) -> list[page.Html]:
     summary = count_events(findings)
     if len(findings) > _MOST_LINES:
         summary += f" These are the last {_MOST_LINES}; events.csv has all."
-    lines = [page.paragraph(f"Row {row:,}: {detail}") for row, _, detail in findings[-_MOST_LINES:]]
-    return [page.paragraph(summary), *lines]
+    lines = [(detail, f"{row:,}") for row, _, detail in findings[-_MOST_LINES:]]
+    return [page.paragraph(summary), *[page.table(["event", "from row"], lines)] * bool(lines)]

@@ -26,7 +26,7 @@ class _Attribute(NamedTuple):
 
 def open_arff(path: Path, options: Options) -> Table:
     """Reads the declarations at the top of the file."""
-    encoding = options.encoding or text.find_encoding(path)
+    encoding = text.inspect(path, options.encoding)
     attributes: list[_Attribute] = []
     for line, content in _statements(path, encoding):
         if content.lower().startswith("@data"):

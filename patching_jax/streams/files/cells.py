@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -97,3 +97,9 @@ def guarded(text: str) -> str:
     """`text` for a CSV file, with an apostrophe if a spreadsheet would run it as a formula."""
     is_formula = _FORMULA.match(text) and number(text, ".") is None and number(text, ",") is None
     return f"'{text}" if is_formula else text
+
+
+def listed(names: Sequence[str]) -> str:
+    """The first few of `names`, for a message."""
+    more = f" and {len(names) - 8:,} more" * (len(names) > 8)
+    return ", ".join(repr(name[:80]) for name in names[:8]) + more

@@ -24,7 +24,7 @@ _VOTING_CELLS = 20_000
 
 def open_delimited(path: Path, options: Options, expected: Collection[str] = ()) -> Table:
     """Works out the dialect of the file from its first lines. `expected` names help to."""
-    encoding = options.encoding or text.find_encoding(path)
+    encoding = text.inspect(path, options.encoding)
     head = _head(text.lines(path, encoding))
     separator = _separator(head, options.separator)
     sample = list(_records(path, head, separator, strict=False))

@@ -8,8 +8,8 @@ MAX_CLASSES = 1024
 MAX_COLUMNS = 20_000
 MAX_LINE_CHARACTERS = 2**22
 MAX_IMAGE_PIXELS = 64_000_000
-# What cannot be read in parts: one image file, or an array in Fortran order.
-MAX_PIECE_BYTES = 2**29
+# An array in Fortran order cannot be read a few rows at a time.
+MAX_FORTRAN_BYTES = 2**29
 # Files are read in chunks, so size alone is no reason to refuse one. A file that is tiny for
 # what it unpacks to would keep the reader busy for hours.
 FREE_UNPACKED_BYTES = 2**28
@@ -25,14 +25,9 @@ def check_width(path: Path, width: int) -> None:
         )
 
 
-def unpacked_limit(path: Path) -> int:
-    """The bytes that the compressed file at `path` may unpack to."""
-    return max(FREE_UNPACKED_BYTES, MAX_PACKING_RATIO * path.stat().st_size)
-
-
 def check_unpacked(path: Path, size: int) -> None:
     """Refuses a compressed file that unpacks to `size` bytes, if that is out of proportion."""
-    if size > unpacked_limit(path):
+    if size > max(FREE_UNPACKED_BYTES, MAX_PACKING_RATIO * path.stat().st_size):
         raise InputError(
             f"{path} unpacks to {size >> 20:,} MiB or more, past the limit on unpacked size: "
             f"{FREE_UNPACKED_BYTES >> 20} MiB or {MAX_PACKING_RATIO} times the file, whichever "

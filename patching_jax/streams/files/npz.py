@@ -54,10 +54,10 @@ class _Array:
         """The next `count` rows, flattened to `[count, width]`."""
         if self._transposed:
             size = self.shape[0] * self.width * self.dtype.itemsize
-            if size > limits.MAX_PIECE_BYTES:
+            if size > limits.MAX_FORTRAN_BYTES:
                 raise InputError(
                     f"{self.where} is in Fortran order and past the limit of "
-                    f"{limits.MAX_PIECE_BYTES >> 20} MiB for that. Use `np.ascontiguousarray`."
+                    f"{limits.MAX_FORTRAN_BYTES >> 20} MiB for that. Use `np.ascontiguousarray`."
                 )
             whole = self._read(self.shape[0]).reshape(self.shape, order="F")
             self._file, self._transposed = io.BytesIO(whole.tobytes()), False

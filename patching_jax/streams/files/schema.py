@@ -11,14 +11,13 @@ import numpy as np
 
 from patching_jax.errors import InputError, check_choice
 from patching_jax.streams.files import cells, limits, one_hot
-from patching_jax.streams.files.table import Options, Table
+from patching_jax.streams.files.table import LABEL_NAMES, Options, Table
 
 SAMPLE_ROWS = 10_000
 MAX_CATEGORIES = 256
 
 _SAMPLE_CELLS = 2**20
 _FEW_VALUES = 16
-_LABEL_NAMES = ("label", "class", "target")
 _DATE = re.compile(r"(\d{1,4}([-/.])\d\d?\2\d{1,4}|\d\d?[ -][^\W\d]{3,9}[ -]\d{2,4})([ T].*)?")
 _FRACTION = re.compile(r"\d[.,]\d\d")
 _QUANTITY = re.compile(r"[^\w\s]{0,2}\s?\d[\d.,\s]*[^\d]{0,8}")
@@ -111,7 +110,7 @@ def infer(
     if not columns:
         raise InputError(
             f"{table.path} has no column to learn from, beside the label. Its columns were read "
-            f"as {_some(table.names)}; if that is wrong, give --separator."
+            f"as {cells.listed(table.names)}; if that is wrong, give --separator."
         )
     schema = Schema(
         columns=tuple(columns),
@@ -140,13 +139,17 @@ def find(table: Table, wanted: str, flag: str) -> int:
         )
     if width <= 30:
         check_choice(f"column of {table.path} in {flag}:", wanted, table.names)
-    raise InputError(f"{table.path} has no column {wanted!r} ({flag}), only {_some(table.names)}.")
+    raise InputError(
+        f"{table.path} has no column {wanted!r} ({flag}), only {cells.listed(table.names)}."
+    )
 
 
 def locate(table: Table, names: Sequence[str]) -> list[int]:
     """The positions of the columns `names`, all of which a model needs."""
     if absent := missing(table, names):
-        raise InputError(f"{table.path} lacks columns that the model needs: {_some(absent)}.")
+        raise InputError(
+            f"{table.path} lacks columns that the model needs: {cells.listed(absent)}."
+        )
     known = by_name(table)
     return [known[name if name in known else name.casefold()] for name in names]
 
@@ -162,10 +165,6 @@ def by_name(table: Table) -> dict[str, int]:
     counts = collections.Counter(name.casefold() for name in table.names)
     exact = {name: index for index, name in enumerate(table.names)}
     return {n.casefold(): i for n, i in exact.items() if counts[n.casefold()] == 1} | exact
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(repr(name[:40]) for name in names[:8]) + (" and more" * (len(names) > 8))
 
 
 def _sample(table: Table, whole: bool) -> np.ndarray:
@@ -191,10 +190,12 @@ def _roles(
         if ignored or options.categorical_columns:
             raise InputError(f"{table.path} holds arrays, whose columns cannot be singled out.")
         return None, free
-    fixed = locate(table, takes) if isinstance(takes, Sequence) and table.named else []
+    fixed = []
+    if isinstance(takes, Sequence) and (table.named or not missing(table, takes)):
+        fixed = locate(table, takes)
     count = len(takes) if isinstance(takes, Sequence) else takes
     known, others = by_name(table), sorted(set(free) - set(fixed))
-    usual = [known[name] for name in _LABEL_NAMES if known.get(name) in others]
+    usual = [known[name] for name in LABEL_NAMES if known.get(name) in others]
     label: int | None = None
     if options.label_column:
         label = find(table, options.label_column, "--label_column")

@@ -12,6 +12,8 @@ import numpy as np
 from patching_jax.errors import InputError
 from patching_jax.streams.files import limits
 
+LABEL_NAMES = ("label", "class", "target")
+
 _CHUNK_CELLS = 2**18
 _CHUNK_ROWS = 4096
 

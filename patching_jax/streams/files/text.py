@@ -11,7 +11,6 @@ from patching_jax.errors import InputError
 from patching_jax.streams.files import limits
 
 _HEAD_BYTES = 2**20
-_DAMAGED = (gzip.BadGzipFile, EOFError, zlib.error)
 # UTF-32's little-endian mark starts with UTF-16's, so it goes first.
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -22,13 +21,20 @@ _MARKS = {
 FALLBACK_ENCODING = "cp1252"
 
 
-def find_encoding(path: Path) -> str:
-    """The encoding that the start of the file declares or fits."""
+def inspect(path: Path, encoding: str | None) -> str:
+    """Checks the unpacked size, and gives `encoding` or else the one that the file's start fits."""
     try:
         with _open(path) as file:
             head = file.read(_HEAD_BYTES)
-    except _DAMAGED as error:
-        raise _damaged(path, error) from error
+            # Gzip does not reliably state the size, but unpacking is far faster than parsing.
+            while isinstance(file, gzip.GzipFile) and file.read(_HEAD_BYTES):
+                limits.check_unpacked(path, file.tell())
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{path} is a damaged gzip file ({error}).") from error
+    return encoding or _encoding(path, head)
+
+
+def _encoding(path: Path, head: bytes) -> str:
     for mark, encoding in _MARKS.items():
         if head.startswith(mark):
             return encoding
@@ -50,18 +56,16 @@ def find_encoding(path: Path) -> str:
 
 def lines(path: Path, encoding: str) -> Iterator[str]:
     """The lines of the file, with their ends."""
-    count, size, size_limit = 0, 0, limits.unpacked_limit(path)
+    count = 0
     try:
         with _open(path) as raw, io.TextIOWrapper(raw, encoding, newline="") as file:
             while line := file.readline(limits.MAX_LINE_CHARACTERS + 1):
-                count, size = count + 1, size + len(line)
+                count += 1
                 if len(line) > limits.MAX_LINE_CHARACTERS:
                     raise InputError(
                         f"{path}, line {count} is past the limit of "
                         f"{limits.MAX_LINE_CHARACTERS:,} characters."
                     )
-                if size > size_limit:
-                    limits.check_unpacked(path, size)
                 yield line
     except LookupError as error:
         raise InputError(f"Unknown --encoding {encoding!r}.") from error
@@ -70,15 +74,9 @@ def lines(path: Path, encoding: str) -> Iterator[str]:
             f"{path} is not {encoding.removesuffix('-sig')} text, on or soon after line "
             f"{count + 1}. Name its encoding with --encoding, or save it as UTF-8."
         ) from error
-    except _DAMAGED as error:
-        raise _damaged(path, error) from error
 
 
 def _open(path: Path) -> io.BufferedReader | gzip.GzipFile:
     with path.open("rb") as file:
         packed = file.read(2) == b"\x1f\x8b"
     return gzip.GzipFile(path) if packed else path.open("rb")
-
-
-def _damaged(path: Path, error: Exception) -> InputError:
-    return InputError(f"{path} is a damaged gzip file ({error}).")

@@ -46,6 +46,7 @@ SAME = {
     "no last line end": CLEAN.rstrip(),
     "blank rows": "\n" + CLEAN.replace("a\n", "a\n\n  \n,,,\n"),
     "title": "Parcels, by town\n\n" + CLEAN,
+    "title as wide as the table": "Parcels, sorted, weighed, sent\n" + CLEAN,
     "padded title": "Parcels,,,\nExported,2024-01-31,,\n,,,\n" + CLEAN,
     "title and no header": "Parcels\n" + BODY,
     "group names": "parcel,,,outcome\n" + CLEAN,
@@ -133,9 +134,16 @@ def test_a_table_of_words_has_a_header_if_its_first_row_is_unlike_the_rest(read,
 
 def test_numbers_as_column_names(read):
     body = "5,6,7,8,x\n1,3,2,4,y\n"
+    assert read("0,1,kind\n5,6,0\n1,3,1\n")[1].size == 2
     assert read("0,1,2,3,4\n" + body)[1].size == 2
     assert read("2019,2020,2021,2022,won\n" + body, label_column="won")[1].size == 2
     assert read("2019,2020,2021,2022,won\n" + body, header=True)[1].size == 2
+    assert read("2019,2020,2021,2022,Class\n" + body)[1].size == 2
+
+
+@pytest.mark.parametrize("first", ["1,odd,rare", "1,a,target", ",?,x"])
+def test_an_unusual_first_row_is_not_lost_as_a_header(read, first):
+    assert read(first + "\n" + "1,a,x\n2,b,target\n" * 9)[1].size == 19
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
