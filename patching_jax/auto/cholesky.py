@@ -1,7 +1,8 @@
-"""Solves positive definite systems, on a CPU without LAPACK.
+"""Solves positive definite systems, on a CPU mostly by matrix products.
 
 JAX's CPU LAPACK has threads of its own, which wait by spinning. Called in every batch beside XLA's
-threads, they made `auto` five times slower as soon as anything else ran on the machine.
+threads, they made `auto` five times slower as soon as anything else ran on the machine. So LAPACK
+gets only blocks that are too small for it to use threads.
 """
 
 import functools
@@ -12,7 +13,7 @@ from jax import lax
 
 from patching_jax import backend
 
-PANEL = 64
+PANEL = 32
 _SECTION = 512
 
 _dot = functools.partial(jnp.matmul, precision="highest")
@@ -53,16 +54,11 @@ def _factor(rows: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 def _inverse_factor(block: jax.Array) -> jax.Array:
-    """inv(U') for `block` = U'U: the row operations that lead to U, applied to the identity."""
-    index = jnp.arange(PANEL)[:, None]
-
-    def eliminate(j: jax.Array, both: jax.Array) -> jax.Array:
-        pivot = both[j] * lax.rsqrt(both[j, j])
-        below = jnp.where(index > j, pivot[:PANEL, None] * pivot, 0)
-        return jnp.where(index == j, pivot, both - below)
-
-    both = jnp.concatenate([block, jnp.eye(PANEL, dtype=block.dtype)], 1)
-    return lax.fori_loop(0, PANEL, eliminate, both)[:, PANEL:]
+    """inv(U') for `block` = U'U, read off the factor of `block` bordered by the identity."""
+    eye = jnp.eye(PANEL, dtype=block.dtype)
+    # The corner only has to be large enough to keep the whole positive definite.
+    bordered = jnp.block([[block, eye], [eye, 1e12 * eye]])
+    return lax.linalg.cholesky(bordered, symmetrize_input=False)[PANEL:, :PANEL].T
 
 
 def _substitute(upper: jax.Array, inverses: jax.Array, right: jax.Array) -> jax.Array:

@@ -32,7 +32,7 @@ class Frame(NamedTuple):
 
 def widths(features: int) -> tuple[int, int]:
     """The folded width `k` and the expanded width `e` for so many `features`."""
-    expanded = 16 << (features - 1).bit_length()
+    expanded = 8 << (features - 1).bit_length()
     return min(features, _MAX_FOLDED), min(max(expanded, _MIN_EXPANDED), _MAX_EXPANDED)
 
 

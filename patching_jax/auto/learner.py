@@ -140,7 +140,7 @@ def _step(
     # A patch is stored only while nothing is amiss, before rows of the next concept can spoil it.
     past = when(split.calm, lambda past: memory.keep(past, current, wrong.sum(0), count), past)
 
-    current, visit = patch.learn(current, visit, ring, expanded, count, active, key)
+    current, visit = patch.learn(current, visit, ring, expanded, count, active, key, parts.replay)
     duels = mixing.tally(current.duels, base_wrong, patch_wrong, count)
     answering = mixing.is_better(current.answering, duels) | jnp.logical_not(parts.caution)
     current = current._replace(duels=duels, answering=answering)

@@ -122,6 +122,7 @@ def learn(
     count: jax.Array,
     active: jax.Array,
     key: jax.Array,
+    replay: bool | jax.Array = True,
 ) -> tuple[Patch, Visit]:
     """Learns the `count` rows last scored in `ring`, which are the first of `expanded` `[n, e]`."""
     labels = window.read(ring, ring.end - count).labels
@@ -149,7 +150,7 @@ def learn(
 
     training = TrainState(patch.network, visit.optimizer)
     (network, optimizer), untrained = trained.catch_up(
-        training, patch.frame, ring, rows, visit.untrained + count, active, key
+        training, patch.frame, ring, rows * replay, visit.untrained + count, active, key
     )
 
     importance = mixing.importance(window.newest_first(ring), window.scored(ring, rows), rows)

@@ -62,4 +62,4 @@ def count_up(rows: jax.Array, more: jax.Array) -> jax.Array:
 
 def is_due(rows: jax.Array, unsolved: jax.Array) -> jax.Array:
     """Whether enough of all `rows` are `unsolved` to be worth the cost of a wide solve."""
-    return (unsolved > 0) & (unsolved >= jnp.minimum(rows // 16, 1024))
+    return (unsolved > 0) & (unsolved >= jnp.minimum(rows // 8, 2048))

@@ -24,6 +24,7 @@ class Parts(NamedTuple):
     Attributes:
         readout: The wide ridge readout has a vote.
         network: The trained network has a vote.
+        replay: Its steps take in earlier rows too, and not just the newest.
         recent: The readouts that forget quickly have votes.
         caution: The base answers until the patch has shown itself better.
         detection: Changes are looked for.
@@ -34,6 +35,7 @@ class Parts(NamedTuple):
 
     readout: Switch = True
     network: Switch = True
+    replay: Switch = True
     recent: Switch = True
     caution: Switch = True
     detection: Switch = True

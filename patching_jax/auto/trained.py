@@ -13,7 +13,6 @@ RECIPE = training.Recipe("adam", 1e-3, minibatch=None)
 _NEW_ROWS = 64
 _REPLAYED_ROWS = 64
 _DROPOUT = (0.1, 0.2)
-XS = 1.0
 
 
 def initialise(key: jax.Array, folded: int, classes: int) -> Variables:
@@ -32,21 +31,21 @@ def catch_up(
     state: training.TrainState,
     frame: Frame,
     ring: Window,
-    rows: jax.Array,
+    past: jax.Array,
     untrained: jax.Array,
     active: jax.Array,
     key: jax.Array,
 ) -> tuple[training.TrainState, jax.Array]:
     """Takes a step for every 64 `untrained` rows, so batch size does not change what is learned.
 
-    Each step also replays some of the concept's last `rows` rows. Returns the rows left over.
+    Each step also replays a sample of the last `past` rows. Returns the number of rows left over.
     """
 
     def step(carry: tuple[training.TrainState, jax.Array]) -> tuple:
         state, untrained = carry
         end = ring.end - untrained + _NEW_ROWS
         replay_key, fit_key = jax.random.split(jax.random.fold_in(key, end))
-        reach = window.scored(ring, rows) - untrained + _NEW_ROWS
+        reach = jnp.maximum(window.scored(ring, past) - untrained, 0) + _NEW_ROWS
         replayed = jax.random.randint(replay_key, (_REPLAYED_ROWS,), 0, reach, jnp.int32)
         places = (end - 1 - jnp.concatenate([jnp.arange(_NEW_ROWS), replayed])) % window.SIZE
         x = _scaled(embedding.standardise(frame, ring.rows.folded[places]))
@@ -63,4 +62,4 @@ def _network(rows: jax.Array, classes: int) -> Network:
 
 
 def _scaled(unit_rows: jax.Array) -> jax.Array:
-    return unit_rows * unit_rows.shape[1] ** 0.5 * XS
+    return unit_rows * unit_rows.shape[1] ** 0.5
