@@ -4,6 +4,7 @@ With several candidate layers, each gets a lane of its own. The lane with the mo
 leads, and the others are dropped once they have had a fair trial.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,8 +16,10 @@ from patching_jax.api.history import Event, Tally
 from patching_jax.api.lanes import Lane, Runner
 from patching_jax.api.validation import Label, Layout
 
-TRIAL_ROWS = 300
-_TRIAL_STEP = 64
+# Early layers learn slowly and end higher, so a short trial would favour the late ones.
+TRIAL_ROWS = 1000
+_CLEAR_LEAD = 3  # Standard deviations.
+_FIRST_STEP = 64
 
 
 class PatcherState(NamedTuple):
@@ -86,7 +89,7 @@ def learn(
         state = state._replace(lanes=lanes, origin=state.tally.rows)
     # The first labels go in small steps, so that even a single batch tests the layers.
     young = len(state.lanes) > 1 and state.tally.rows - state.origin < TRIAL_ROWS
-    for piece in padding.pieces(len(slots), _TRIAL_STEP if young else len(slots)):
+    for piece in padding.pieces(len(slots), _FIRST_STEP if young else len(slots)):
         part, labels = encoded.part(piece), slots[piece]
         tally = state.tally.add(answers[piece] == labels, part.probs.argmax(1) == labels)
         state = _judge(state._replace(tally=tally), part, labels)
@@ -110,7 +113,10 @@ def _judge(state: PatcherState, encoded: Encoded, slots: np.ndarray) -> PatcherS
         return lane._replace(right=lane.right + int((answers == slots).sum()))
 
     state = state._replace(lanes=tuple(map(scored, state.lanes)), tried=state.tried + len(slots))
-    if state.tried < TRIAL_ROWS:
+    *_, second, first = sorted(lane.right for lane in state.lanes)
+    # A sign test. Two lanes cannot differ on more rows than they got wrong between them.
+    clear = first - second > _CLEAR_LEAD * math.sqrt(2 * state.tried - first - second)
+    if state.tried < TRIAL_ROWS and not clear:
         return state
     winner = state.leader
     assert winner is not None

@@ -278,6 +278,14 @@ def test_a_single_large_batch_settles_the_layer(blobs, forgetful):
     assert patcher.events_[-1].detail.startswith("Layer input won")
 
 
+def test_equally_good_layers_get_the_whole_trial_and_then_one_is_kept(blobs, forgetful):
+    patcher = Patcher(forgetful, blobs.names).partial_fit(*blobs.drifted(700, 0))
+    assert len(patcher._state.lanes) == 3
+    patcher.partial_fit(*blobs.drifted(700, 1))
+    assert len(patcher._state.lanes) == 1
+    assert patcher.events_[-1].detail.startswith(f"Layer {patcher.status().layer} won")
+
+
 def test_changing_batch_sizes_compile_nothing_new(blobs, forgetful, caplog):
     patcher = Patcher(forgetful, blobs.names).partial_fit(*blobs.drifted(700, 0))
 
