@@ -28,6 +28,8 @@ class Motion(NamedTuple):
         frequency: Radians per step with which the velocity swings back; 0 for no cycle.
         relative: The share of the walk and jitter that falls on each parameter in proportion to
             its size, and not evenly.
+        threshold: The share of them that falls on the intercept alone.
+        orbit: 1 if the boundary turns at a steady angle a step, 0 if its parameters go straight.
     """
 
     walk: float
@@ -37,6 +39,8 @@ class Motion(NamedTuple):
     turn: float = 0.0
     frequency: float = 0.0
     relative: float = 0.0
+    threshold: float = 0.0
+    orbit: float = 0.0
 
 
 def _cycle(period: float) -> Motion:
@@ -50,10 +54,12 @@ MOTIONS = {
     "still": Motion(walk=0.003),
     "jitter": Motion(walk=0.02, jitter=0.05, relative=0.9),
     "walk": Motion(walk=0.12, jitter=0.04),
-    "slow trend": Motion(walk=0.005, jitter=0.01, velocity=0.03, turn=0.003),
+    "threshold": Motion(walk=0.15, relative=0.03, threshold=0.97),
+    "slow trend": Motion(walk=0.005, jitter=0.01, velocity=0.03, turn=0.003, orbit=1.0),
     "trend": Motion(walk=0.01, jitter=0.05, velocity=0.2, turn=0.005, relative=0.9),
     "curve": Motion(0.01, 0.05, velocity=0.15, acceleration=0.04, turn=0.01, relative=0.9),
-    "swerve": Motion(walk=0.05, jitter=0.04, velocity=0.4, turn=0.15),
+    "rotation": Motion(walk=0.01, jitter=0.02, velocity=0.2, turn=0.015, orbit=1.0),
+    "swerve": Motion(walk=0.05, jitter=0.04, velocity=0.4, turn=0.12, orbit=1.0),
     "cycle of 24": _cycle(24),
     "cycle of 16": _cycle(16),
     "cycle of 11": _cycle(11),
@@ -67,15 +73,19 @@ def bank() -> Motion:
     return Motion(*np.array(list(MOTIONS.values()), np.float32).T)
 
 
-def transition(motion: Motion, elapsed: jax.Array) -> jax.Array:
-    """The matrix `[4, 4]` that carries the parts over `elapsed` steps, and drops the jitter."""
-    angle = motion.frequency * elapsed
+def transition(motion: Motion, elapsed: jax.Array, spin: jax.Array) -> jax.Array:
+    """The matrix `[4, 4]` that carries the parts over `elapsed` steps, and drops the jitter.
+
+    `spin` is the squared velocity over the squared position, the pull that bends an orbit.
+    """
+    pull, swing = motion.orbit * spin, motion.frequency**2  # No hypothesis has both.
+    angle = jnp.sqrt(pull + swing) * elapsed
     # Written with sinc so that frequency 0 gives constant acceleration.
     first = elapsed * jnp.sinc(angle / jnp.pi)
     second = (elapsed * jnp.sinc(angle / (2 * jnp.pi))) ** 2 / 2
-    position = [0.0, 1.0, first, second]
-    velocity = [0.0, 0.0, jnp.cos(angle), first]
-    acceleration = [0.0, 0.0, -(motion.frequency**2) * first, jnp.cos(angle)]
+    position = [0.0, 1 - pull * second, first, second]
+    velocity = [0.0, -pull * first, jnp.cos(angle), first]
+    acceleration = [0.0, 0.0, -swing * first, 1 - swing * second]
     return jnp.array([position, position, velocity, acceleration])
 
 

@@ -5,8 +5,8 @@ hypothesis of `motion.MOTIONS`. A label updates it by moment matching (assumed-d
 and the probability that it gave to that label beforehand updates its weight. A trend therefore
 counts only for as long as it predicts labels better than standing still does.
 
-A step is `advance`, `current`, `observe` for each label, and `absorb`. Labels touch only the current
-boundary's `[p, p]` covariance, and reach the whole `[4p, 4p]` one once, in `absorb`.
+A step is `advance`, `current`, `observe` for each label, and `absorb`. Labels touch only the
+current boundary's `[p, p]` covariance, and reach the whole `[4p, 4p]` one once, in `absorb`.
 
 Shapes: `h` hypotheses, `k` scores, `p` parameters of a score, `g` kinds of label noise.
 """
@@ -115,7 +115,10 @@ def observe(belief: Belief, row: jax.Array, label: jax.Array) -> Belief:
         jax.value_and_grad(log_evidence, (0, 1), has_aux=True)
     )(belief.mean @ row, variance, belief.noise)
     # The exact posterior moments of a Gaussian, from the derivatives of its evidence.
-    bend = jnp.minimum(slope**2 - 2 * by_variance, 0.95 / (variance + 1e-12))
+    bend = slope**2 - 2 * by_variance
+    # Treating scores as independent loses 1/k of what a label says about their differences.
+    k = variance.shape[1]
+    bend = jnp.minimum(bend * k / max(k - 1, 1), 0.95 / (variance + 1e-12))
     dual = row - jnp.einsum("hkpq,hkq->hkp", belief.shrink, belief.prior @ row)
     return Belief(
         mean=belief.mean + slope[..., None] * gain,
@@ -200,7 +203,9 @@ def _move(
 ) -> tuple[jax.Array, jax.Array]:
     """One filter's mean `[k, 4, p]` and covariance after `elapsed` steps."""
     k, _, p = mean.shape
-    step = motion.transition(law, elapsed) * stretch ** jnp.array([0, 0, 1, 2])
+    _, position, velocity, _ = (mean**2).sum((0, 2))
+    spin = stretch**2 * velocity / (position + jnp.einsum("kpp->", covariance[:, 1, :, 1]))
+    step = motion.transition(law, elapsed, spin) * stretch ** jnp.array([0, 0, 1, 2])
     mean = jnp.einsum("ab,kbp->kap", step, mean)
     covariance = jnp.einsum("ab,kbpcq,dc->kapdq", step, covariance, step)
     # A boundary's length means nothing, so it is held at 1 and the hypotheses keep their sizes.
@@ -209,7 +214,8 @@ def _move(
     mean, covariance = mean * jax.lax.rsqrt(square), covariance / square
 
     wander, turning = motion.disturbance(law, elapsed)
-    shares = law.relative * mean[:, 0] ** 2 + (1 - law.relative) / p
+    shares = law.relative * mean[:, 0] ** 2 + (1 - law.relative - law.threshold) / p
+    shares = jnp.maximum(shares, 0.0).at[:, -1].add(law.threshold)
     floor = jnp.diag(_FLOOR * variances.max((0, 2)) / square)
     added = jnp.einsum("ab,kp->kapb", wander, shares) + (turning / p + floor)[:, None]
     length = 1 + added[:, 0, :, 0].sum() / k

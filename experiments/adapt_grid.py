@@ -1,0 +1,121 @@
+"""What the ADAPT experiments share: their flags, and a resumable grid of tuned runs."""
+
+import dataclasses
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from absl import flags
+
+import patching_jax
+from patching_jax import progress
+from patching_jax.adapt import simulator
+from patching_jax.adapt.methods import Penalties
+from patching_jax.cli import command
+from patching_jax.errors import InputError, check_choice
+from patching_jax.evaluation import active, adapt_metrics, adapt_study
+from patching_jax.report import adapt_tables, outputs, page
+from patching_jax.storage import atomic, cache, trees
+from patching_jax.streams import uci
+
+
+class Cell(NamedTuple):
+    """One data set under one drift."""
+
+    dataset: str
+    task: adapt_study.Task
+    setup: adapt_study.Setup
+
+    @property
+    def title(self) -> str:
+        """The cell's name in a figure."""
+        return f"{self.dataset}, {self.setup.drift.kind}"
+
+    def label(self, table: pd.DataFrame) -> pd.DataFrame:
+        """`table` with the columns that name this cell in front."""
+        names = {"dataset": self.dataset, "drift": self.setup.drift.kind}
+        return table.assign(**names)[[*names, *table.columns]]
+
+
+def define(values: flags.FlagValues, name: str, drifts: Sequence[str]) -> None:
+    """Declares the flags of the experiment `name`, which by default runs `drifts`."""
+    flags.DEFINE_list("datasets", list(uci.SOURCES), "Data sets, or your CSV files.", values)
+    flags.DEFINE_list("drifts", list(drifts), f"Any of {', '.join(simulator.DRIFTS)}.", values)
+    flags.DEFINE_integer("seeds", 20, "Runs seeds 0 to this minus 1.", 1, flag_values=values)
+    flags.DEFINE_integer("budget", None, "Queries a step; the paper's if unset.", 1, None, values)
+    flags.DEFINE_string("data_dir", None, "The folder of the UCI files, or download.", values)
+    flags.DEFINE_string("out", f"out/{name}", "The folder to write to.", values)
+    flags.DEFINE_bool("resume", False, "Reuses the finished runs in --out.", values)
+
+
+def cells(values: flags.FlagValues, classifier: str = "logistic") -> Iterator[Cell]:
+    """Each data set under each drift. All names and files are checked before the first."""
+    if not (values.datasets and values.drifts):
+        raise InputError("--datasets and --drifts each need at least one name.")
+    command.output_directory(values.out)
+    drifts = [simulator.Drift(kind) for kind in dict.fromkeys(values.drifts)]
+    tables = [uci.load(name, values.data_dir) for name in dict.fromkeys(values.datasets)]
+    for table in progress.track(tables, "data sets"):
+        task = adapt_study.prepare(table)
+        for drift in drifts:
+            setup = adapt_study.Setup(drift, values.budget or table.budget, classifier)
+            yield Cell(table.name, task, setup)
+
+
+def measure(
+    values: flags.FlagValues, cell: Cell, method: str, penalties: Penalties | None = None
+) -> adapt_study.Outcome:
+    """`adapt_study.measure`, kept in --out for --resume."""
+    data = trees.digest(cell.task.rows), cell.dataset
+    run = dataclasses.asdict(cell.setup), method, penalties, values.seeds
+    path = Path(values.out, "runs", f"{cache.key([patching_jax.__version__, data, run])}.npz")
+    if not (values.resume and path.is_file()):
+        trace, used = adapt_study.measure(cell.task, cell.setup, method, values.seeds, penalties)
+        with atomic.replacing(path) as scratch, scratch.open("wb") as file:
+            np.savez_compressed(file, penalties=json.dumps(used), **trace._asdict())
+    with np.load(path) as kept:
+        numbers = json.loads(kept["penalties"].item())
+        trace = active.Trace(*map(kept.get, active.Trace._fields))
+    return adapt_study.Outcome(trace, numbers and Penalties(*numbers))
+
+
+def compare(
+    values: flags.FlagValues, cell: Cell, methods: Sequence[str]
+) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
+    """A row of results and tuned penalties for each method and seed, and each method's curves."""
+    for method in methods or [""]:
+        check_choice("method", method, adapt_study.METHODS)
+    runs = {method: measure(values, cell, method) for method in methods}
+    curves = {method: np.asarray(trace.accuracy) for method, (trace, _) in runs.items()}
+    tuned = {method: used._asdict() for method, (_, used) in runs.items() if used}
+    penalties = pd.DataFrame(tuned).T.add_suffix("_penalty")
+    return cell.label(adapt_metrics.results(curves).join(penalties, on="method")), curves
+
+
+def publish(
+    values: flags.FlagValues,
+    title: str,
+    summary: adapt_tables.Table,
+    results: pd.DataFrame,
+    blocks: Sequence[page.Html],
+) -> None:
+    """Prints `summary`, and writes it with `results` and a page that goes on with `blocks`."""
+    tables = {"results": results, "summary": pd.DataFrame(summary.rows, columns=summary.header)}
+    report = page.document(title, [page.table(*summary), *blocks])
+    outputs.write_results(Path(values.out), tables, values.flag_values_dict(), report)
+    print(outputs.text_table(*summary), f"\nReport: {Path(values.out, 'report.html')}", sep="\n")
+
+
+def table1_blocks(results: pd.DataFrame) -> list[page.Html]:
+    """The paper's Table 1 beside ours, once for each drift."""
+    blocks = [page.paragraph(adapt_tables.LEGEND)]
+    for drift, runs in results.groupby("drift", sort=False):
+        blocks += [
+            page.heading(f"Table 1 under the drift '{drift}'"),
+            page.paragraph(f"The paper's columns are one run, from {adapt_tables.PAPER}."),
+            page.table(*adapt_tables.beside_table1(runs)),
+        ]
+    return blocks

@@ -1,0 +1,125 @@
+"""Runs ADAPT's experiment: a data set's boundary drifts, and methods follow it with few labels.
+
+With no flags it runs offline, on the Wisconsin breast cancer data that scikit-learn ships. The
+baseline and ADAPT are first tuned on seeds that are not reported, unless --penalty is given.
+"""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from absl import flags
+
+from patching_jax import progress
+from patching_jax.cli import command
+from patching_jax.errors import InputError, check_choice
+
+if TYPE_CHECKING:
+    from patching_jax.adapt.methods import Penalties
+    from patching_jax.evaluation.adapt_study import Outcome, Setup, Task
+
+
+def define(values: flags.FlagValues) -> None:
+    """Declares the flags."""
+
+    def text(name: str, default: str | None, about: str) -> None:
+        flags.DEFINE_string(name, default, about, values)
+
+    def whole(name: str, default: int | None, about: str, least: int) -> None:
+        flags.DEFINE_integer(name, default, about, least, flag_values=values)
+
+    def amount(name: str, default: float | None, about: str, least: float, most: float) -> None:
+        flags.DEFINE_float(name, default, about, least, most, values)
+        flags.register_validator(name, lambda x: not math.isnan(x or 0), "not a number", values)
+
+    names = "breast_cancer, ionosphere, kr_vs_kp, magic04, sonar, waveform"
+    text("dataset", "breast_cancer", f"One of {names}, or the path of your own labelled CSV file.")
+    text("data_dir", None, "The folder that holds the data set's file; without it, a download.")
+    text("label_column", None, "The label in your file; else label, class, target or the last.")
+    text("drift", "rotate", "One of paper, rotate, translate, quadratic, cyclic.")
+    text("classifier", "logistic", "That of the baseline and of ADAPT: logistic or svm.")
+    about = "Any of these. With _random after its name, a method asks for labels at random."
+    flags.DEFINE_list("methods", "baseline,adapt,tracker", about, values)
+    whole("seeds", 5, "Runs seeds 0 to this minus 1.", 1)
+    whole("budget", None, "Queries a step; else the paper's for its data sets, or 60.", 1)
+    whole("warmup", 4, "The last step before ADAPT starts to project.", 0)
+    amount("parameter_noise", 0.05, "The boundary's relative jitter; 0 turns it off.", 0, 10)
+    amount("label_noise", 0.1, "Flips labels with this times P(other class); 0 for none.", 0, 1)
+    amount("drift_penalty", 0, "The strength of the bounded-drift regulariser.", 0, 1e6)
+    amount("penalty", None, "Lambda of the transfer classifier, in place of tuning.", 1e-4, 1e6)
+    amount("predictor_penalty", None, "With --penalty: both lambdas of Equation 1.", 1e-4, 1e6)
+    about = "With --penalty: also draws the intercept to its prior, which the paper does not."
+    flags.DEFINE_bool("tie_intercept", False, about, values)
+    text("out", "out/adapt", "The folder to write to.")
+
+
+def run(values: flags.FlagValues) -> None:
+    """Runs the experiment and writes its four files."""
+    import jax
+
+    from patching_jax.adapt import simulator
+    from patching_jax.evaluation import adapt_metrics, adapt_study
+    from patching_jax.report import adapt, adapt_tables, outputs
+    from patching_jax.streams import uci
+
+    methods = list(dict.fromkeys(values.methods))
+    for method in methods or [""]:
+        check_choice("method", method, adapt_study.METHODS)
+    penalties = _given_penalties(values)
+    drift = simulator.Drift(values.drift, values.parameter_noise, values.label_noise)
+    table = uci.load(values.dataset, values.data_dir, values.label_column)
+    task = adapt_study.prepare(table)
+    budget = task.affordable(values.budget or table.budget)
+    setup = adapt_study.Setup(drift, budget, values.classifier, values.warmup, values.drift_penalty)
+    out = command.output_directory(values.out)
+
+    outcomes = {
+        method: adapt_study.measure(task, setup, method, values.seeds, penalties)
+        for method in progress.track(methods, "methods")
+    }
+    studies = {setup.classifier: outcomes, **_other_classifier(task, setup, outcomes)}
+
+    accuracies = {method: jax.device_get(run.trace.accuracy) for method, run in outcomes.items()}
+    results = adapt_metrics.results(accuracies).assign(dataset=table.name, drift=drift.kind)
+    whole_pool = " (the whole pool)" if budget < (values.budget or table.budget) else ""
+    description = (
+        f"{table.name}: {len(table.y):,} rows, {table.classes[0]} against {table.classes[1]}. "
+        f"Drift: {drift.kind}. Queries a step: {budget}{whole_pool}. Seeds: {values.seeds}."
+    )
+    used = {method: run.penalties._asdict() for method, run in outcomes.items() if run.penalties}
+    world = jax.tree.map(lambda leaf: leaf[0], adapt_study.draw_worlds(task, drift, [0]))
+    outputs.write_results(
+        out,
+        {"results": results, "curves": adapt_metrics.curves(accuracies)},
+        values.flag_values_dict() | {"budget": budget, "penalties": used},
+        adapt.render(description, results, world, studies),
+    )
+    summary = outputs.text_table(*adapt_tables.summary(results))
+    print(description, summary, f"Report: {out / 'report.html'}", sep="\n\n")
+
+
+def _given_penalties(values: flags.FlagValues) -> "Penalties | None":
+    from patching_jax.adapt.methods import Penalties
+
+    if values.penalty is None:
+        if values.predictor_penalty is not None or values.tie_intercept:
+            raise InputError("--predictor_penalty and --tie_intercept need --penalty as well.")
+        return None
+    predictor = values.predictor_penalty or values.penalty
+    return Penalties(values.penalty, float(values.tie_intercept), predictor)
+
+
+def _other_classifier(
+    task: "Task", setup: "Setup", outcomes: Mapping[str, "Outcome"]
+) -> dict[str, dict[str, "Outcome"]]:
+    """Seed 0 of the paper's methods with the classifier that was not chosen, for its figure."""
+    from patching_jax.evaluation import adapt_study
+
+    name = "svm" if setup.classifier == "logistic" else "logistic"
+    other, runs = dataclasses.replace(setup, classifier=name), {}
+    for method, outcome in outcomes.items():
+        if outcome.penalties:
+            penalties = adapt_study.convert(outcome.penalties, setup.classifier, name)
+            runs[method] = adapt_study.measure(task, other, method, 1, penalties)
+    return {name: runs} if runs else {}
