@@ -1,4 +1,7 @@
+import functools
+import http.server
 import os
+import threading
 from pathlib import Path
 
 import hypothesis
@@ -8,6 +11,8 @@ hypothesis.settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=25, database=None
 )
 hypothesis.settings.load_profile("quick")
+# A GPU would otherwise multiply float32 with ten bits, too few for the tolerances here.
+os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -23,3 +28,20 @@ def shared():
     if not path.is_dir():
         pytest.skip("needs the real data in ../shared")
     return path
+
+
+@pytest.fixture
+def serve():
+    """Serves a folder on the loopback interface, and gives its address."""
+    servers = []
+
+    def start(folder):
+        handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
+        servers.append(http.server.HTTPServer(("127.0.0.1", 0), handler))
+        threading.Thread(target=servers[-1].serve_forever, args=(0.01,), daemon=True).start()
+        return f"http://127.0.0.1:{servers[-1].server_port}"
+
+    yield start
+    for server in servers:
+        server.shutdown()
+        server.server_close()
