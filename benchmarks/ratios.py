@@ -1,0 +1,154 @@
+"""Time patching-jax, Keras and PyTorch in turn on the same work. Start it as benchmarks/run.sh.
+
+Writes ratios.csv (ours against the faster peer), timings.csv (every program) and config.json.
+"""
+
+import functools
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from absl import flags
+
+from benchmarks import flops, with_jax, work
+from patching_jax.cli import command
+from patching_jax.errors import InputError, check_choice
+from patching_jax.evaluation import trials
+from patching_jax.report import outputs, printed
+from patching_jax.storage import atomic
+from patching_jax.streams import datasets
+from patching_jax.streams.images import ImageSet
+from patching_jax.streams.stream import Rows, render
+
+# The name in the results, and the name that the programs know.
+WORKS = {
+    "stream_cnn": "stream_cnn",
+    "stream_fc": "stream_fc",
+    "train_fc": "train_fc",
+    "train_cnn": "train_cnn",
+    "train_resnet": "train_resnet",
+    "architectures": "architectures_fc",
+}
+PEERS = ("keras", "torch")
+CHUNKS = 10
+# Training is timed on five slices after the first; the ResNet's 50 steps are cut into those five.
+TRAINING_SLICES = 6
+STEPS_PER_SLICE = {"fc": 50, "cnn": 50, "resnet": 10}
+# Programs start from different random weights, so their accuracies agree only this closely.
+TOLERANCE = {"stream": 2.0, "architectures": 2.0, "train": 5.0, "train_resnet": 15.0}
+
+
+def define(values: flags.FlagValues) -> None:
+    text = functools.partial(flags.DEFINE_string, flag_values=values)
+    text("data_dir", None, "The folder with MNIST's files; without it, they are downloaded.")
+    text("out", "out/benchmark", "The folder for the results.")
+    text("peer_python", sys.executable, "A Python that has the peers.")
+    flags.DEFINE_list("work", list(WORKS), "What to time.", flag_values=values)
+    flags.DEFINE_list("peers", list(PEERS), "Whom to time it against.", flag_values=values)
+
+
+def run(values: flags.FlagValues) -> None:
+    for name in values.work:
+        check_choice("work", name, WORKS)
+    for peer in values.peers:
+        check_choice("peer", peer, PEERS)
+    out = command.output_directory(values.out)
+    mnist, peak = datasets.load("mnist", values.data_dir), flops.peak()
+    ratios, timings = [], []
+    for name in values.work:
+        data = _inputs(WORKS[name], mnist)
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "data.npz"
+            data.save(path)
+            measured = {"jax": _time(sys.executable, "benchmarks.with_jax", WORKS[name], path)}
+            for peer in values.peers:
+                program = (values.peer_python, f"benchmarks.peers.with_{peer}")
+                measured[peer] = _time(*program, WORKS[name], path)
+                if name == "stream_cnn":
+                    measured[f"{peer}_shared"] = _time(*program, f"{name}_shared", path)
+        rows = [_timing(name, program, measured) for program in measured]
+        operations = flops.per_row(WORKS[name], data.widths) * data.y.shape[1]
+        share = operations / rows[0]["seconds_per_slice"] / peak
+        ratios.append(_ratio(name, measured, values.peers) | {"share_of_peak": share})
+        timings += rows
+
+    for file, table in {"timings": pd.DataFrame(timings), "ratios": pd.DataFrame(ratios)}.items():
+        atomic.write(out / f"{file}.csv", outputs.to_csv(table))
+        print(f"\n{table.round(2).to_string(index=False)}")
+    config = {"peak_gflops": round(peak / 1e9), "versions": outputs.versions()}
+    atomic.write(out / "config.json", json.dumps(config, indent=2) + "\n")
+    print(f"\nMatrix-product peak: {peak / 1e9:.0f} GFLOP/s")
+    for row in timings:
+        if row["accuracy_gap"] > TOLERANCE.get(row["work"], TOLERANCE[row["work"].split("_")[0]]):
+            raise InputError(f"{row['program']} and ours disagree in accuracy on {row['work']}.")
+
+
+def _inputs(name: str, mnist: ImageSet) -> work.Data:
+    """Slices of the base's training rows, or the first chunks after the flip with a base."""
+    kind, base = name.split("_")
+    # One epoch gives a base whose errors after the flip are like those of a fully trained one.
+    trial = trials.Trial("flip", base, epochs=1)
+    layout, training, batches, _ = trials.stream(trial, mnist, seed=0)
+    weights = []
+    if kind == "train":
+        shape = (TRAINING_SLICES, STEPS_PER_SLICE[base] * work.MINIBATCH)
+        rows = Rows(*(part[: np.prod(shape)] for part in training))
+    else:
+        shape = (CHUNKS, layout.batch_size)
+        rows = Rows(*(part[layout.drift_batch :][:CHUNKS].ravel() for part in batches))
+        params = trials.trained_base(trial, mnist, seed=0).variables["params"]
+        layers = with_jax.weighted_layers(base)
+        weights = [
+            np.asarray(params[layer][part]) for layer in layers for part in ("kernel", "bias")
+        ]
+    x = np.asarray(render(mnist.images, rows, rotates=False)).reshape(*shape, 28, 28, 1)
+    widths = list(printed.table("architectures").patch_architecture)
+    return work.Data(x, rows.label.reshape(shape), weights, widths)
+
+
+def _time(python: str, module: str, name: str, data: Path) -> dict:
+    print(f"{name}: {module}", flush=True)
+    arguments = [python, "-m", module, f"--work={name}", f"--data={data}"]
+    root = Path(__file__).resolve().parents[1]
+    done = subprocess.run(arguments, capture_output=True, text=True, cwd=root, check=False)
+    if done.returncode:
+        raise InputError(f"{module} failed on {name}:\n{done.stderr[-2000:]}")
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def _timing(name: str, program: str, measured: dict[str, dict]) -> dict:
+    own, ours = measured[program], measured["jax"]["accuracies"]
+    first, *later = own["seconds"]
+    return {
+        "work": name,
+        "program": program,
+        "seconds_per_slice": np.median(later),
+        "set_up_and_compile_seconds": first - np.median(later),
+        "total_seconds": sum(own["seconds"]),
+        "peak_mb": round(own["peak_mb"]),
+        "accuracy": np.mean(list(own["accuracies"].values())),
+        "accuracy_gap": max(abs(own["accuracies"][method] - ours[method]) for method in ours),
+    }
+
+
+def _ratio(name: str, measured: dict[str, dict], peers: list[str]) -> dict:
+    """Slice by slice, the faster peer's time over ours."""
+    seconds = {program: np.array(own["seconds"]) for program, own in measured.items()}
+    by_peer = {peer: seconds[peer][1:] / seconds["jax"][1:] for peer in peers}
+    peer = min(peers, key=lambda peer: np.median(by_peer[peer]))
+    return {
+        "work": name,
+        "speedup": np.median(by_peer[peer]),
+        "lowest": by_peer[peer].min(),
+        "highest": by_peer[peer].max(),
+        "peer": peer,
+        "with_compilation": min(seconds[other].sum() for other in peers) / seconds["jax"].sum(),
+    }
+
+
+if __name__ == "__main__":
+    command.launch(define, run, __doc__, name="benchmarks/run.sh")
