@@ -15,7 +15,7 @@ BASE, ANSWER = 0, 1
 # Evidence, in nats. With independent errors, `_ALARM` is passed less than once in a million rows.
 _ALARM = 16.0
 _CALM = 8.0
-_MIN_ROWS = 32
+_MIN_ROWS, _AMPLE_ROWS = 32, 128
 _MAX_ROWS = 2.0**16
 
 
@@ -47,10 +47,13 @@ class Split(NamedTuple):
     rows: jax.Array
     after: jax.Array
 
-    @property
-    def alarm(self) -> jax.Array:
-        """Whether the change is certain, and enough rows follow it to tell what it led to."""
-        return (self.evidence > _ALARM) & (self.rows >= _MIN_ROWS)
+    def alarm(self, more_at_hand: bool | jax.Array = False) -> jax.Array:
+        """Whether the change is certain, and enough rows follow it to tell what it led to.
+
+        While there are more rows at hand, waiting for them delays no answer.
+        """
+        enough = self.rows >= jnp.where(more_at_hand, _AMPLE_ROWS, _MIN_ROWS)
+        return (self.evidence > _ALARM) & enough
 
     @property
     def calm(self) -> jax.Array:

@@ -97,9 +97,10 @@ def _update(parts: Parts, state: State, batch: Batch, key: jax.Array) -> tuple[S
         state, events = carry
         rows = window.labelled_block(state.projection, batch, index * BLOCK)
         ring = window.push(state.window, rows, jnp.minimum(total - index * BLOCK, BLOCK))
+        last = (index + 1) * BLOCK >= total
         return jax.lax.while_loop(
             has_work,
-            lambda carry: _step(parts, *carry, batch.inputs.active, key),
+            lambda carry: _step(parts, *carry, batch.inputs.active, last, key),
             (state._replace(window=ring), events),
         )
 
@@ -111,9 +112,9 @@ def _update(parts: Parts, state: State, batch: Batch, key: jax.Array) -> tuple[S
 
 
 def _step(
-    parts: Parts, state: State, events: Events, active: jax.Array, key: jax.Array
+    parts: Parts, state: State, events: Events, active: jax.Array, last: jax.Array, key: jax.Array
 ) -> tuple[State, Events]:
-    """Answers, judges and learns the oldest block of waiting rows."""
+    """Answers, judges and learns a block of waiting rows; `last` if the batch has no others."""
     projection, ring, current, visit, detector, past, _ = state
     rows, index = window.read(ring, ring.end), jnp.arange(BLOCK)
     frame = when(
@@ -146,7 +147,7 @@ def _step(
     current = current._replace(duels=duels, answering=answering)
     state = State(projection, ring, current, visit, detector, past, state.novelty)
     return when(
-        split.alarm & parts.detection,
+        split.alarm(more_at_hand=~last | (ring.waiting > 0)) & parts.detection,
         lambda carry: respond(parts, *carry, split, active),
         (state, events),
     )

@@ -13,7 +13,9 @@ from patching_jax.auto.patch import Patch
 _MISMATCH = 5.0
 # A rise in the answers' error rate that is no mismatch, however certain.
 _TOLERANCE = 0.05
-_RECORD_ROWS = 512
+_RECORD_ROWS = 1024
+# The share of those rows behind each rate. Answers improve, so their older errors say little.
+_SPANS = (1.0, 0.4)
 # Added to `idle`, so that empty places are taken first, and then mere stages of a gradual drift.
 _EMPTY, _PASSING = 2**28, 2**20
 
@@ -25,7 +27,7 @@ class Memory(NamedTuple):
         patches: The patches, stacked.
         concepts: `[s]` int32, the number of the concept in each place, or -1.
         rates: `[s, 2]`, the recent error rates of the base and of the answers.
-        rows: `[s]`, the number of rows behind those rates.
+        rows: `[s]`, the number of rows on record.
         idle: `[s]` int32, the changes of concept since each was active; the highest goes first.
         place: `[]` int32, that of the active concept.
     """
@@ -54,9 +56,10 @@ def keep(memory: Memory, patch: Patch, errors: jax.Array, count: jax.Array) -> M
     """Stores `patch` for the active concept, with the `errors` `[2]` on `count` further rows."""
     place = memory.place
     rows = jnp.minimum(memory.rows[place] + count, _RECORD_ROWS)
+    spans = jnp.maximum(rows * jnp.array(_SPANS), count)
     return memory._replace(
         patches=jax.tree.map(lambda all_, one: all_.at[place].set(one), memory.patches, patch),
-        rates=memory.rates.at[place].add((errors - count * memory.rates[place]) / rows),
+        rates=memory.rates.at[place].add((errors - count * memory.rates[place]) / spans),
         rows=memory.rows.at[place].set(rows),
     )
 
@@ -84,7 +87,8 @@ def recognise(
     record = jnp.clip(memory.rates, 0, 1)
 
     def differs(which: int, rate: jax.Array, rows: jax.Array) -> jax.Array:
-        evidence = detection.likelihood_ratio(record[:, which], memory.rows, rate, rows)
+        span = _SPANS[which] * memory.rows
+        evidence = detection.likelihood_ratio(record[:, which], span, rate, rows)
         return evidence > _MISMATCH * clustering
 
     worse = differs(ANSWER, errors, rows) & (errors > record[:, ANSWER] + _TOLERANCE)
