@@ -20,8 +20,6 @@ from patching_jax.streams.files import one_hot
 Stored = tuple[dict[str, Any], dict[str, np.ndarray]]
 
 _HIDDEN = 64
-# All the units would gain about a point, and make a narrow table five times slower to follow.
-_ENGAGED = 16
 _DROPOUT = (0.0, 0.2)
 _MINIBATCH = 64
 _RECIPE = training.Recipe("adam", 3e-3, _MINIBATCH)
@@ -44,7 +42,7 @@ class Scaling(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class SmallBase:
-    """A perceptron with one hidden layer. Its features are its input and some hidden units.
+    """A perceptron with one hidden layer. Its engagement layer is its scaled input.
 
     It runs in NumPy: one call costs less than a dispatch, and no batch size compiles anything.
     """
@@ -59,7 +57,7 @@ class SmallBase:
         hidden = np.maximum(inputs @ w["fc1/kernel"] + w["fc1/bias"], 0)
         logits = hidden @ w["kernel"] + w["bias"]
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-        return np.hstack([inputs, hidden[:, :_ENGAGED]]), odds / odds.sum(axis=1, keepdims=True)
+        return inputs, odds / odds.sum(axis=1, keepdims=True)
 
     def stored(self) -> Stored:
         """What `restore` needs."""

@@ -149,13 +149,9 @@ def require_labels(stream: Stream) -> None:
 
 def _spare_history(path: Path) -> None:
     """Refuses to replace a state that one command could not make again."""
-    try:
-        followed = state.load(path, KIND).meta["extra"].get("followed", [])
-    except InputError:  # There is none, or none that could be used.
-        return
-    if len(followed) != 1:
+    if path.exists() and len(state.load(path, KIND).meta["extra"].get("followed", [])) != 1:
         raise InputError(
-            f"{path} holds more than one run of `repair`, and would be replaced. Carry it on "
+            f"{path} holds more than one run can make, and would be replaced. Carry it on "
             f"with --state={path}, or name another --out."
         )
 

@@ -1,11 +1,9 @@
 """A base for a user who brings none, trained on `--train` or on the start of the stream."""
 
-import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from jax.typing import ArrayLike
 
 from patching_jax import progress
 from patching_jax.api.patcher import Patcher
@@ -43,17 +41,6 @@ class Trained(NamedTuple):
     classes: list[str]
     sample: rows.Rows
     without: Callable[[np.ndarray], Base] | None = None
-
-
-@dataclasses.dataclass(frozen=True)
-class _StandIn:
-    """The features of `base`, with the probabilities of `other`."""
-
-    base: Base
-    other: Base
-
-    def encode(self, x: Any) -> tuple[ArrayLike, ArrayLike]:
-        return self.base.encode(x)[0], self.other.encode(x)[1]
 
 
 def train(source: Stream, count: int, settings: Settings) -> Trained:
@@ -97,12 +84,13 @@ def warm_up(patcher: Patcher, feed: Feed, trained: Trained) -> None:
     """Lets the patch learn from the rows that trained the base, so that it does not start empty.
 
     The base is nearly always right on those rows, and its first real errors would look like drift.
-    So each part of them is answered by a base that was trained on the other parts.
+    So each part of them is answered by a base that was trained on the other parts. Their
+    features are the same, as the scaling uses no label.
     """
     if trained.without is None or trained.sample.size < _FOLDS:
         return
     for fold in np.array_split(np.arange(trained.sample.size), _FOLDS):
-        patcher.base = _StandIn(trained.base, trained.without(fold))
+        patcher.base = trained.without(fold)
         part = trained.sample.take(fold)
         patcher.partial_fit(feed(part.x), part.labels)
     patcher.base = trained.base

@@ -1,6 +1,6 @@
 """A drifting stream, and the verbs run in this process.
 
-Most bases here give 18 features and at most 4 classes, so that `auto` compiles once.
+Most bases here give 2 features and at most 4 classes, so that `auto` compiles once.
 """
 
 import contextlib

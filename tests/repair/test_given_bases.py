@@ -12,29 +12,20 @@ from patching_jax.repair import given, session
 from patching_jax.repair.settings import Settings
 
 
-def save_model(path, shape, weights, seed=0):
+def save_model(path, shape, weights):
     """An ONNX file whose logits are its flattened input times `weights` `[d, 2]`."""
     onnx = pytest.importorskip("onnx", reason="needs the extra onnx")
     pytest.importorskip("onnxruntime", reason="needs the extra onnx")
     make, real = onnx.helper, onnx.TensorProto.FLOAT
-    # The hidden layer holds both signs of each logit, and 14 random units.
-    noise = np.random.default_rng(seed).normal(size=(len(weights), 14))
-    first = np.hstack([weights, -np.array(weights), noise])
-    second = np.vstack([np.eye(2), -np.eye(2), np.zeros((14, 2))])
     graph = make.make_graph(
         [
             make.make_node("Flatten", ["x"], ["flat"]),
-            make.make_node("Gemm", ["flat", "first"], ["sums"]),
-            make.make_node("Relu", ["sums"], ["hidden"]),
-            make.make_node("Gemm", ["hidden", "second"], ["logits"]),
+            make.make_node("Gemm", ["flat", "weights"], ["logits"]),
         ],
         "model",
         [make.make_tensor_value_info("x", real, [None, *shape])],
         [make.make_tensor_value_info("logits", real, [None, 2])],
-        [
-            onnx.numpy_helper.from_array(np.float32(first), "first"),
-            onnx.numpy_helper.from_array(np.float32(second), "second"),
-        ],
+        [onnx.numpy_helper.from_array(np.float32(weights), "weights")],
     )
     onnx.save(make.make_model(graph, opset_imports=[make.make_opsetid("", 17)], ir_version=8), path)
     return path
@@ -48,7 +39,7 @@ def model(tmp_path):
 
 def test_an_onnx_model_is_repaired_and_guarded(tmp_path, repaired, model, frame, verb, refusal):
     flags = {"stream": repaired.out / "stream.csv", "state": tmp_path / "state", "out": tmp_path}
-    verb("repair", **flags, model=model, classes="up,down", layer="hidden")
+    verb("repair", **flags, model=model, classes="up,down", layer="flat")
     results = pd.read_csv(tmp_path / "results.csv", index_col="method")
     assert results.loc["baseline", "avg_acc"] == pytest.approx(100 * 500 / 1010, abs=1e-3)
     assert results.loc["auto", "final_acc"] > 95
@@ -59,7 +50,7 @@ def test_an_onnx_model_is_repaired_and_guarded(tmp_path, repaired, model, frame,
     answers = pd.read_csv(tmp_path / "predictions.csv")
     assert (answers["prediction"] == answers["label"]).mean() > 0.95
     assert "Name that with --model" in refusal("predict", **flags)
-    other = save_model(tmp_path / "other.onnx", [2], [[4, -4], [0, 0]], seed=1)
+    other = save_model(tmp_path / "other.onnx", [2], [[4, -4], [0, 1]])
     assert "made for another base" in refusal("predict", **flags, model=other)
 
 
@@ -73,7 +64,7 @@ def test_columns_that_do_not_fit_the_model_are_explained(tmp_path, model, frame,
 
 def test_the_models_order_of_columns_can_be_given(tmp_path, model, frame, verb):
     frame[:100].assign(id=1)[["id", "b", "a", "label"]].to_csv(tmp_path / "s.csv", index=False)
-    flags = {"model": model, "layer": "hidden", "classes": "up,down", "out": tmp_path}
+    flags = {"model": model, "layer": "flat", "classes": "up,down", "out": tmp_path}
     verb("repair", stream=tmp_path / "s.csv", feature_columns="a,b", **flags)
     assert pd.read_csv(tmp_path / "results.csv")["avg_acc"].tolist() == [100, 100]
     printed = verb("repair", stream=tmp_path / "s.csv", ignore_columns="id", **flags)
@@ -82,7 +73,7 @@ def test_the_models_order_of_columns_can_be_given(tmp_path, model, frame, verb):
 
 def test_a_state_from_python_with_integer_classes(tmp_path, model, frame, verb):
     rows = frame.assign(label=frame["label"].map({"up": 30, "down": 10}))
-    patcher = pj.Patcher(pj.from_onnx(model, "hidden"), classes=[30, 10])
+    patcher = pj.Patcher(pj.from_onnx(model, "flat"), classes=[30, 10])
     patcher.partial_fit(rows[["a", "b"]][:100], rows["label"][:100]).save(tmp_path / "state")
     rows.loc[300:, "label"] = 5
     rows[100:400][["b", "label", "a"]].to_csv(tmp_path / "s.csv", index=False)
@@ -93,7 +84,7 @@ def test_a_state_from_python_with_integer_classes(tmp_path, model, frame, verb):
 
 
 def test_stored_features_and_probabilities_are_a_base(tmp_path, frame, verb):
-    features = np.hstack([frame[["a", "b"]]] * 9)
+    features = frame[["a", "b"]]
     probabilities = np.where(frame[["a"]] > 0, [0.9, 0.1], [0.1, 0.9])
     arrays = {"features": features, "probabilities": probabilities, "classes": ["up", "down"]}
     np.savez(tmp_path / "s.npz", **arrays, labels=frame["label"].to_numpy(str))
@@ -152,7 +143,7 @@ def test_images_reach_an_onnx_model_as_it_takes_them(tmp_path, photos, verb):
     weights = np.zeros((3, 16, 2))
     weights[0, :, 1] = 1 / 16
     model = save_model(tmp_path / "model.onnx", [3, 4, 4], weights.reshape(48, 2))
-    verb("repair", stream=photos, model=model, layer="hidden", pixels="signed", out=tmp_path)
+    verb("repair", stream=photos, model=model, layer="logits", pixels="signed", out=tmp_path)
     answers = pd.read_csv(tmp_path / "predictions.csv")
     assert answers["row"].str.startswith("red/").tolist() == (answers["label"] == "red").tolist()
     assert set(answers["label"][:20]) == {"blue", "red"}
@@ -168,7 +159,7 @@ def test_images_without_a_model_get_a_base_that_the_state_holds(tmp_path, photos
         except InputError as error:
             pytest.skip(str(error))
     path = tmp_path / "state.safetensors"
-    settings = Settings(photos, path, train=photos, backbone=backbone, image_size=16)
+    settings = Settings(photos, path, train=photos, backbone=backbone, image_size=8, layer="pool")
     session.begin(settings).save(settings)
     verb("predict", stream=photos, state=path, out=tmp_path)
     answers = pd.read_csv(tmp_path / "predictions.csv")
