@@ -50,6 +50,7 @@ def _cycle(period: float) -> Motion:
 
 
 # The last one remembers almost nothing. The tracker restarts any other that does worse than it.
+# Stored states hold one filter for each, in this order.
 MOTIONS = {
     "still": Motion(walk=0.003),
     "jitter": Motion(walk=0.02, jitter=0.05, relative=0.9),

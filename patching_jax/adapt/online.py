@@ -17,10 +17,12 @@ from patching_jax.adapt import classifiers, frame, likelihood, linear, predictor
 BLOCK = 512
 _SMALL_BLOCK = 32
 
-# What tuning most often picks for ADAPT on the paper's data, and the paper's warm-up.
+# One of the settings that ADAPT is tuned over in the experiment, and the paper's warm-up.
 _TRANSFER_PENALTY = 1.0
 _PREDICTOR_PENALTY = 0.1
 _WARMUP = 4
+
+MAX_STEPS = 1e6  # Further away than this is all the same, and must fit in float32.
 
 
 class Lesson(NamedTuple):
@@ -112,7 +114,8 @@ class Projecting(NamedTuple):
             _widen(old @ lesson.change.matrix.T, lesson.classes)
             for old in (self.prior, self.boundaries)
         )
-        past = self._replace(times=self.times / lesson.stretch, boundaries=boundaries)
+        times = np.maximum(self.times / lesson.stretch, -MAX_STEPS)
+        past = self._replace(times=times, boundaries=boundaries)
         if lesson.elapsed:
             prior = past._forecast(lesson.frame, lesson.elapsed)
         x, labels = np.vstack([self.x, lesson.x]), np.append(self.labels, lesson.labels)

@@ -21,7 +21,6 @@ from patching_jax.storage import state, trees
 _KIND = "BoundaryTracker"
 _MODELS: dict[str, Any] = {"tracker": online.Tracking, "adapt": online.Projecting}
 _MAX_BYTES = 2**30
-_MAX_STEPS = 1e6  # Further ahead than this is all the same, and must fit in float32.
 
 
 class _Learned(NamedTuple):
@@ -216,7 +215,7 @@ def _learn(learned: _Learned, x: np.ndarray, labels: np.ndarray, time: float) ->
 
 
 def _steps(elapsed: float) -> float:
-    return float(np.clip(elapsed, -_MAX_STEPS, _MAX_STEPS))
+    return float(np.clip(elapsed, -online.MAX_STEPS, online.MAX_STEPS))
 
 
 def _by_time(times: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:

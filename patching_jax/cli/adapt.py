@@ -26,8 +26,8 @@ def define(values: flags.FlagValues) -> None:
     def text(name: str, default: str | None, about: str) -> None:
         flags.DEFINE_string(name, default, about, values)
 
-    def whole(name: str, default: int | None, about: str, least: int) -> None:
-        flags.DEFINE_integer(name, default, about, least, flag_values=values)
+    def whole(name: str, default: int | None, about: str, least: int, most: int) -> None:
+        flags.DEFINE_integer(name, default, about, least, most, values)
 
     def amount(name: str, default: float | None, about: str, least: float, most: float) -> None:
         flags.DEFINE_float(name, default, about, least, most, values)
@@ -41,9 +41,9 @@ def define(values: flags.FlagValues) -> None:
     text("classifier", "logistic", "That of the baseline and of ADAPT: logistic or svm.")
     about = "Any of these. With _random after its name, a method asks for labels at random."
     flags.DEFINE_list("methods", "baseline,adapt,tracker", about, values)
-    whole("seeds", 5, "Runs seeds 0 to this minus 1.", 1)
-    whole("budget", None, "Queries a step; else the paper's for its data sets, or 60.", 1)
-    whole("warmup", 4, "The last step before ADAPT starts to project.", 0)
+    whole("seeds", 5, "Runs seeds 0 to this minus 1.", 1, 1000)
+    whole("budget", None, "Queries a step; else the paper's for its data sets, or 60.", 1, 10**9)
+    whole("warmup", 4, "The last step before ADAPT starts to project.", 0, 10**9)
     amount("parameter_noise", 0.05, "The boundary's relative jitter; 0 turns it off.", 0, 10)
     amount("label_noise", 0.1, "Flips labels with this times P(other class); 0 for none.", 0, 1)
     amount("drift_penalty", 0, "The strength of the bounded-drift regulariser.", 0, 1e6)

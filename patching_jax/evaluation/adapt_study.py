@@ -35,6 +35,7 @@ CANDIDATES = {
 _TRANSFER_SCALE = {"logistic": 1.0, "svm": 10.0}
 
 _MIN_ROWS = 6
+_MAX_FEATURES = 1000  # The tracker's covariances take 1 GB a run here.
 _MAX_RUNS = 24
 _MAX_CELLS = 2**26  # Numbers in one batch of runs, which keeps large tables within memory.
 
@@ -82,6 +83,11 @@ class Outcome(NamedTuple):
 def prepare(table: uci.Table) -> Task:
     """Standardises `table` and fits logistic regression to all of it."""
     x = np.asarray(table.x, float)
+    if x.shape[1] > _MAX_FEATURES:
+        raise InputError(
+            f"{table.name} has {x.shape[1]:,} features, counting each category as one. "
+            f"The limit is {_MAX_FEATURES:,}."
+        )
     varies = x.max(0) > x.min(0) if len(x) >= _MIN_ROWS else np.array(False)
     if not varies.any():
         raise InputError(f"{table.name} needs at least {_MIN_ROWS} rows and a feature that varies.")

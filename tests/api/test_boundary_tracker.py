@@ -58,6 +58,10 @@ def test_it_forecasts_a_cycle_through_its_turning_point():
     assert accuracy(tracker, angles[31], 31) > 0.9 > accuracy(tracker, angles[31])
 
 
+def test_it_forecasts_a_fast_rotation_a_quarter_turn_ahead():
+    assert accuracy(follow(0.4 * np.arange(15), rows=100), 0.4 * 18, 18) > 0.85
+
+
 def test_it_drops_a_trend_that_stops():
     tracker = follow([*(0.25 * np.arange(8)), *[1.75] * 5], rows=100)
     assert accuracy(tracker, 1.75, 14) > 0.95

@@ -99,9 +99,12 @@ def test_a_random_control_on_one_class_spends_the_whole_pool_within_a_drift_boun
     assert np.ptp(run.boundaries, axis=0).max() < 0.01
 
 
-def test_a_table_with_nothing_to_learn_is_refused():
-    with pytest.raises(InputError, match="a feature that varies"):
-        adapt_study.prepare(uci.Table("flat", np.ones((20, 2)), np.arange(20) < 9, ("a", "b"), 5))
+@pytest.mark.parametrize(("width", "message"), [(2, "a feature that varies"), (1001, "limit")])
+def test_a_flat_or_too_wide_table_is_refused(width, message):
+    with pytest.raises(InputError, match=message):
+        adapt_study.prepare(
+            uci.Table("flat", np.ones((20, width)), np.arange(20) < 9, ("a", "b"), 5)
+        )
 
 
 def test_the_verb_writes_results_that_agree_with_its_curves(csv, tmp_path, capsys):

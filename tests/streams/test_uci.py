@@ -1,7 +1,3 @@
-import functools
-import http.server
-import threading
-
 import numpy as np
 import pytest
 
@@ -18,18 +14,14 @@ def compress(content):
 
 
 @pytest.fixture
-def archive(tmp_path, monkeypatch):
+def archive(tmp_path, monkeypatch, serve):
     """A loopback archive that is to hold the data set "toy"."""
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
-    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        monkeypatch.setattr(uci, "ARCHIVE", f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setenv("PATCHING_JAX_CACHE", str(tmp_path / "cache"))
-        source = uci.Source("toy.data.Z", 2, {"0": 1, "1": 2, "2": 1}, 7)
-        monkeypatch.setitem(uci.SOURCES, "toy", source)
-        yield tmp_path
-        server.shutdown()
+    monkeypatch.setattr(uci, "ARCHIVE", serve(tmp_path).rstrip("/"))
+    monkeypatch.setenv("PATCHING_JAX_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setitem(
+        uci.SOURCES, "toy", uci.Source("toy.data.Z", 2, {"0": 1, "1": 2, "2": 1}, 7)
+    )
+    return tmp_path
 
 
 def test_a_download_is_unpacked_cut_to_two_classes_and_cached(archive):
