@@ -58,8 +58,8 @@ def run(values: flags.FlagValues) -> None:
 def stationary(values: flags.FlagValues, streams: range, batches: int) -> pd.DataFrame:
     """Whether each of the `streams` raises an event of any kind, and how accurate it is."""
     data, trial = auto_study.images(values), auto_study.trial(values, "none", "fc")
-    base = trials.trained_base(trial, data, values.first_seed)
-    unseen = trials.stream(trial, data, values.first_seed).batches.image.ravel()
+    base = trials.trained_base(trial, data, values.base_seed)
+    unseen = trials.stream(trial, data, values.base_seed).batches.image.ravel()
     learners, protocol = [auto()], prequential.Protocol(prequential.NO_DRIFT)
 
     def make_run(index: int) -> tuple[np.uint32, np.ndarray]:

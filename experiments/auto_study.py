@@ -22,7 +22,8 @@ def define(values: flags.FlagValues, scenarios: Sequence[str] = (), bases: str =
     flags.DEFINE_string("data_dir", None, "The folder with MNIST's files.", values)
     flags.DEFINE_string("out", "out/auto", "The folder for the results.", values)
     flags.DEFINE_integer("seeds", 3, "How many seeds.", 1, flag_values=values)
-    flags.DEFINE_integer("first_seed", 0, "The first; it also trains the base.", 0, None, values)
+    flags.DEFINE_integer("first_seed", 0, "The first of them.", 0, None, values)
+    flags.DEFINE_integer("base_seed", 0, "All share the base trained with this.", 0, None, values)
     if scenarios:
         flags.DEFINE_list("scenarios", list(scenarios), "The scenarios.", values)
         flags.DEFINE_list("bases", bases, "The base architectures.", values)
@@ -46,7 +47,7 @@ def images(values: flags.FlagValues) -> ImageSet:
 
 def trial(values: flags.FlagValues, scenario: str, base: str, **options: Any) -> Trial:
     """A trial in which one base serves all seeds. The smoke scale reads a narrow layer."""
-    full = Trial(scenario, base, seeds=seeds(values), base_seed=values.first_seed, **options)
+    full = Trial(scenario, base, seeds=seeds(values), base_seed=values.base_seed, **options)
     narrow = {"fc": "fc5", "cnn": "fc1"}.get(base)
     return pick(values, dataclasses.replace(full, epochs=1, chunks=25, layer=narrow), full)
 
@@ -59,12 +60,13 @@ def grid(values: flags.FlagValues) -> Iterator[tuple[str, str]]:
 def add(values: flags.FlagValues, name: str, table: pd.DataFrame, **cell: str) -> pd.DataFrame:
     """Stores one `cell` of the table `name`, and rewrites and returns `name.csv` with all so far.
 
-    So a grid can be split over commands that run side by side with one `--out`.
+    So a grid, and its seeds, can be split over commands that share one `--out`.
     """
     out = command.output_directory(values.out)
     folder = command.output_directory(str(out / "cells" / values.scale / name))
     labelled = table.assign(**cell)[[*cell, *table.columns]]
-    atomic.write(folder / f"{'-'.join(cell.values())}.csv", outputs.to_csv(labelled))
+    for seed, rows in labelled.groupby("seed") if "seed" in table else [("all", labelled)]:
+        atomic.write(folder / f"{'-'.join(cell.values())}-{seed}.csv", outputs.to_csv(rows))
     whole = pd.concat(map(pd.read_csv, sorted(folder.glob("*.csv"))), ignore_index=True)
     atomic.write(out / f"{name}.csv", outputs.to_csv(whole))
     return whole
