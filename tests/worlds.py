@@ -12,7 +12,7 @@ from patching_jax.streams.images import ImageSet
 CLASSES, SIDE = 4, 6
 NETWORK = Network(
     (
-        Layer("conv1_raw", layers.Conv, (3, 3)),
+        Layer("conv1_raw", layers.Conv, (3, 3, 1, "VALID", False)),
         Layer("conv1_pre", layers.BatchNorm),
         Layer("conv1", layers.Relu),
         Layer("pool1", layers.MaxPool, (2,)),

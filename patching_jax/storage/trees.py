@@ -34,7 +34,8 @@ def restore(template: Any, arrays: Mapping[str, np.ndarray]) -> Any:
                 f"The stored array {name!r} is {stored.dtype}{list(stored.shape)}, "
                 f"not {expected.dtype}{list(expected.shape)}."
             )
-        return jax.random.wrap_key_data(stored) if _is_key(like) else jnp.array(stored)
+        leaf = jnp.array(stored)
+        return jax.random.wrap_key_data(leaf) if _is_key(like) else leaf
 
     return jax.tree.map_with_path(load, template)
 

@@ -17,6 +17,7 @@ STUDIES = {
     "initialisation": (30, "tables_23_25"),
     "comparison": (60, "tables_32_37"),
     "forgetting": (3, "forgetting"),
+    "calibration": (24, "metrics"),
 }
 
 

@@ -87,6 +87,7 @@ def store_as_tfds(dataset, folder, images):
     class Local(tfds.core.GeneratorBasedBuilder, skip_registration=True):
         name = dataset
         VERSION = tfds.core.Version("1.0.0")
+        BUILDER_CONFIGS = (tfds.core.BuilderConfig(name="letters"),)
 
         def _info(self):
             image = tfds.features.Image(shape=images.shape[1:])
@@ -99,7 +100,9 @@ def store_as_tfds(dataset, folder, images):
 
         def _generate_examples(self, first, last):
             for row in range(first, last):
-                yield row, {"image": images[row], "label": int(DATA.labels[row])}
+                png = io.BytesIO()  # Encoding an array would need TensorFlow.
+                Image.fromarray(images[row, ..., 0]).save(png, "png")
+                yield row, {"image": png.getvalue(), "label": int(DATA.labels[row])}
 
     Local(data_dir=str(folder), file_format="array_record").download_and_prepare(
         download_config=tfds.download.DownloadConfig(try_download_gcs=False)
@@ -111,9 +114,10 @@ def store_as_tfds(dataset, folder, images):
 )
 def test_tfds_sets_come_out_whole_and_upright(tmp_path, monkeypatch, name, stored):
     monkeypatch.setenv("NO_GCE_CHECK", "true")
-    pytest.importorskip("tensorflow_datasets")
+    tfds = pytest.importorskip("tensorflow_datasets")
+    monkeypatch.delattr(tfds, "builder")  # Nothing can fall back on a download.
     store_as_tfds(name, tmp_path, stored)
-    data = datasets.load(f"tfds:{name}", str(tmp_path))
+    data = datasets.load(f"tfds:{name}/letters", str(tmp_path))
     found, expected = (
         {(x.tobytes(), y) for x, y in zip(d.images, d.labels, strict=True)} for d in (data, DATA)
     )

@@ -1,0 +1,39 @@
+"""How close the `paper` recipe comes to the printed accuracy of incl_noee (Tables 32 to 37).
+
+    python -m experiments.calibration --scale=small --out=DIR
+
+Takes DURATION_calibration
+"""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from experiments.study import Scale, Study
+from patching_jax.evaluation.sweep import Cell
+from patching_jax.report import study
+from patching_jax.report.study import MEASURES, STREAM, Section
+
+
+def adjust(scale: Scale) -> dict:
+    """The paper's rotation is not defined well enough to be matched."""
+    return scale.pick({}, {}, {"scenarios": ("appear", "flip", "remap", "transfer")})
+
+
+def cells(scale: Scale) -> Iterator[Cell]:
+    """The base and the simplest variant: a small part of the full comparison's cost."""
+    for stream in scale.streams():
+        yield scale.cell(stream, methods=("baseline", "incl_noee"))
+
+
+def sections(results: pd.DataFrame, curves: pd.DataFrame) -> Iterator[Section]:
+    """Our metrics beside the paper's."""
+    table = study.means(results, [*STREAM, "method"], MEASURES)
+    table = study.beside(table, "comparison", [*STREAM[:3], "method"])
+    yield Section("metrics", "The recipe was chosen on flip alone.", table)
+
+
+STUDY = Study(__doc__, cells, sections, adjust)
+
+if __name__ == "__main__":
+    STUDY.main()

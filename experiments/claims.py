@@ -1,0 +1,188 @@
+"""The claims of Kauschke and Lehmann (2019), each as a measurement on a study's results.
+
+A measurement takes a table with one row for each run, and gives a figure and a verdict. Where the
+paper printed such a table, the same measurement on it gives the paper's figure.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from experiments.study import family
+from patching_jax.evaluation.statistics import interval
+from patching_jax.networks.architectures import architecture
+from patching_jax.report import printed, study
+
+_PAIRED_BY = ("dataset", "scenario", "base", "initial_classes", "seed")
+
+
+class Finding(NamedTuple):
+    """A figure as text, and whether the claim holds: `None` if the runs cannot tell."""
+
+    figure: str
+    holds: bool | None
+
+
+Measure = Callable[[pd.DataFrame], Finding | None]
+
+
+class Claim(NamedTuple):
+    """What the paper says, and where; `paper` is its figure, or the name of its printed table."""
+
+    study: str
+    source: str
+    text: str
+    paper: str
+    measure: Measure
+    needs_full_size: bool = False
+
+
+def gap(metric: str, better: str, worse: str, where: str | None = None) -> Measure:
+    """By how many points the rows matching `better` beat those matching `worse`, run for run."""
+
+    def measure(table: pd.DataFrame) -> Finding | None:
+        table = table.query(where) if where else table
+        keys = [column for column in _PAIRED_BY if column in table]
+        first, second = (table.query(rows).groupby(keys)[metric].mean() for rows in (better, worse))
+        lead = interval(first - second)
+        if np.isnan(lead.mean):
+            return None
+        clear = abs(lead.mean) > lead.half_width
+        return Finding(
+            f"{lead.mean:+.2f} ± {lead.half_width:.2f}", lead.mean > 0 if clear else None
+        )
+
+    return measure
+
+
+def close_to(name: str, on: list[str], points: float, where: str | None = None) -> Measure:
+    """Whether every average accuracy is within `points` of the paper's table `name`."""
+
+    def measure(table: pd.DataFrame) -> Finding | None:
+        means = study.means(table.query(where) if where else table, on, ["avg_acc"])
+        means = study.beside(means.replace({"dataset": {"digits": "mnist"}}), name, on)
+        off = (means.avg_acc - means.paper_avg_acc).dropna()
+        figure = f"{off.min():+.2f} to {off.max():+.2f} from the paper"
+        return Finding(figure, bool(off.abs().max() <= points)) if len(off) else None
+
+    return measure
+
+
+def best_layer(test: Callable[[pd.Series], bool]) -> Measure:
+    """Whether the best layer by average accuracy passes `test` on every stream."""
+
+    def measure(table: pd.DataFrame) -> Finding:
+        means = study.means(table, [*study.STREAM, "layer"], ["avg_acc"])
+        winners = study.best(means, study.STREAM, "avg_acc")
+        named = ", ".join(dict.fromkeys(winners.base + " " + winners.layer))
+        passed = winners.apply(test, axis=1)
+        return Finding(f"{passed.sum()} of {len(passed)} streams ({named})", bool(passed.all()))
+
+    return measure
+
+
+def _is_candidate(row: pd.Series) -> bool:
+    return row.layer.partition("_")[0] in architecture(row.base, family(row.dataset)).candidates
+
+
+def _estimator_leads(table: pd.DataFrame) -> Finding | None:
+    start = table.start_acc.where(table.method == "incl_noee", table.estimator_start_acc)
+    return gap("start", _is("incl_baseee"), _is("incl_noee"))(table.assign(start=start))
+
+
+def _rehearsal_remembers(table: pd.DataFrame) -> Finding:
+    means = table.groupby(["method", "base"]).held_out_acc.mean()
+    lost = means["baseline"] - means["incl_baseee_rehearsal"]
+    figure = ", ".join(f"{base} loses {points:.2f}" for base, points in lost.items())
+    return Finding(figure, bool(lost.max() <= 5))
+
+
+def with_base_accuracy(table: pd.DataFrame) -> pd.DataFrame:
+    """`table` with `baseline_avg_acc`, the base's accuracy after the drift, on every row."""
+    if "baseline_avg_acc" in table or not {"scenario", "method", "avg_acc"} <= set(table):
+        return table
+    keys = [column for column in _PAIRED_BY[:-1] if column in table]
+    source = table if "baseline" in set(table.method) else printed.table("comparison")
+    if not set(keys) <= set(source):
+        return table
+    base = source[source.method == "baseline"].groupby(keys).avg_acc.mean()
+    return table.join(base.rename("baseline_avg_acc"), on=keys)
+
+
+def _is(*names: str) -> str:
+    return f"method in {list(names)}"
+
+
+_BASE_EE = _is("incl_baseee", "semi_baseee", "excl_baseee")
+_PATCH_EE = _is("incl_patchee", "semi_patchee", "excl_patchee")
+_RETRAINING = _is("freezing", "base_update")
+_ABRUPT = "scenario != 'rotate'"
+_RELATED, _UNRELATED = "baseline_avg_acc > 50", "baseline_avg_acc <= 50"
+_DROPOUT = "patch_hidden_dropout == 0.5 and patch_input_dropout == 0.25"
+_BOTH = f"{_DROPOUT} and estimator_hidden_dropout == 0.5"
+
+# fmt: off
+CLAIMS = (
+    Claim("base_accuracy", "Table 4", "The bases reach the printed accuracy, to half a point",
+          "94.07 to 99.35", close_to("base_accuracy", ["dataset", "base"], 0.5), True),
+    Claim("layers", "4.1", "The best layer is one of the heuristics' two",
+          "30 of 30 streams", best_layer(_is_candidate)),
+    Claim("layers", "4.1", "The best layer is tapped after its ReLU",
+          "always", best_layer(lambda row: "_" not in row.layer)),
+    Claim("architectures", "4.2", "Patches with one hidden layer beat deeper ones",
+          "best on every stream",
+          gap("avg_acc", "~method.str.contains('x')", "method.str.contains('x')")),
+    Claim("oracle", "4.3", "Under perfect routing, exclusive training beats inclusive",
+          "by 0.5 to 3.3",
+          gap("oracle_avg_acc", _is("excl_baseee"), _is("incl_baseee"))),
+    Claim("oracle", "Table 18", "The bases fall to the printed accuracy, to five points",
+          "0 to 70", close_to("base_after_drift", study.STREAM[:3], 5, _is("baseline")), True),
+    Claim("dropout", "4.5", "Dropout of 0.25 and 0.5 beats none",
+          "by 0.1 to 0.4", gap("avg_acc", _BOTH, "patch_hidden_dropout == 0")),
+    Claim("dropout", "4.5", "The estimator needs dropout too", "no figure",
+          gap("avg_acc", _BOTH, f"{_DROPOUT} and estimator_hidden_dropout == 0", _BASE_EE)),
+    Claim("dropout", "4.5", "One hidden layer is best under dropout too", "no figure",
+          gap("avg_acc", _is("incl_noee"), _is("incl_noee@512x256"), _BOTH)),
+    Claim("appear_series", "4.5", "Semi-exclusive training beats exclusive", "appear_series",
+          gap("avg_acc", _is("semi_baseee"), _is("excl_baseee"))),
+    Claim("appear_series", "4.5", "An estimator helps where the base stays above 75%",
+          "appear_series",
+          gap("avg_acc", _is("incl_baseee"), _is("incl_noee"), "baseline_avg_acc > 75")),
+    Claim("appear_series", "Figure 11", "The estimator learns faster than the patch",
+          "85 against 61.5 after one batch", _estimator_leads),
+    Claim("estimators", "4.6", "Estimating the patch's errors ends higher than the base's",
+          "comparison", gap("final_acc", _is("incl_patchee"), _is("incl_baseee"))),
+    Claim("initialisation", "5", "Transferred weights win if the base stays above 50%",
+          "transfer_vs_random", gap("avg_acc", "init == 'transfer'", "init == 'random'", _RELATED)),
+    Claim("initialisation", "5", "Random weights win if it does not", "transfer_vs_random",
+          gap("avg_acc", "init == 'random'", "init == 'transfer'", _UNRELATED)),
+    Claim("initialisation", "5", "A pre-trained patch helps if the base stays above 50%",
+          "proposed only", gap("avg_acc", _is("incl_noee_pretrained"), _is("incl_noee"), _RELATED)),
+    Claim("calibration", "Tables 32-37", "incl_noee reaches the printed accuracy, to 2.5 points",
+          "88.05 to 94.86 on MNIST", close_to("comparison", [*study.STREAM[:3], "method"], 2.5,
+                                     f"{_is('incl_noee')} and {_ABRUPT}"), True),
+    Claim("comparison", "6.1", "After an abrupt drift, patching beats retraining on average",
+          "comparison", gap("avg_acc", _is("incl_noee"), _RETRAINING, _ABRUPT)),
+    Claim("comparison", "6.1", "Under rotation, retraining beats patching on average",
+          "comparison", gap("avg_acc", _RETRAINING, _is("incl_noee"), "scenario == 'rotate'")),
+    Claim("comparison", "6.6", "Base_update ends higher than patching",
+          "comparison", gap("final_acc", _is("base_update"), _is("incl_noee"))),
+    Claim("comparison", "6.6", "On a ResNet, Base_update wins on average too", "comparison",
+          gap("avg_acc", _is("base_update"), _is("incl_noee"), "base == 'resnet'")),
+    Claim("comparison", "6.2", "Transfer and rotation aside, the patch estimator is the better one",
+          "comparison",
+          gap("avg_acc", _PATCH_EE, _BASE_EE, "scenario not in ['transfer', 'rotate']")),
+    Claim("comparison", "6.2", "On transfer, the base estimator is the better one",
+          "comparison", gap("avg_acc", _BASE_EE, _PATCH_EE, "scenario == 'transfer'")),
+    Claim("comparison", "6.3", "Inclusive training beats exclusive", "comparison",
+          gap("avg_acc", _is("incl_baseee", "incl_patchee"), _is("excl_baseee", "excl_patchee"))),
+    Claim("forgetting", "6.5", "Without rehearsal, incl_baseee forgets the first concept",
+          "Figure 17", gap("held_out_acc", _is("baseline"), _is("incl_baseee"))),
+    Claim("forgetting", "6.5", "With rehearsal, it stays within five points of the base",
+          "Figure 17", _rehearsal_remembers),
+    Claim("forgetting", "6.5", "Checking the base on each batch helps when the concept returns",
+          "proposed only", gap("avg_acc", _is("incl_noee_basecheck"), _is("incl_noee"))),
+)
+# fmt: on

@@ -1,0 +1,188 @@
+"""Fill in the tables of docs/reproduction.md from the result files kept in results/patching/.
+
+    python -m experiments.reproduction
+
+Each folder there holds the results.csv and config.json of one run of a study, and is named STUDY or
+STUDY-ANYTHING. Takes seconds.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from absl import flags
+
+from experiments import claims, comparison, initialisation
+from experiments.study import SCALES, family
+from patching_jax.cli import command
+from patching_jax.report import printed, study, tables
+from patching_jax.storage import atomic
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGE = ROOT / "docs" / "reproduction.md"
+_VERDICTS = {True: "holds", False: "**does not hold**", None: "not tested at this scale"}
+_GENERATED = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.S)
+
+
+class Run(NamedTuple):
+    """One kept run of a study."""
+
+    name: str
+    results: pd.DataFrame
+    config: dict
+
+    @property
+    def study(self) -> str:
+        return self.name.partition("-")[0]
+
+    @property
+    def full_size(self) -> bool:
+        scaled = any("scaled" in title for title in self.config["data"].values())
+        return not scaled and self.config["scale"]["epochs"] is None
+
+
+def runs() -> list[Run]:
+    """Every kept run."""
+    found = []
+    for folder in sorted((ROOT / "results" / "patching").iterdir()):
+        results = pd.read_csv(folder / "results.csv", dtype={"initial_classes": str})
+        recoveries = results.filter(like="recovery").replace(tables.NEVER, np.inf).astype(float)
+        results = results.assign(**recoveries, init=results.method.map(initialisation.FREEZING))
+        found.append(Run(folder.name, results, json.loads((folder / "config.json").read_text())))
+    return found
+
+
+def claims_table(kept: list[Run]) -> str:
+    """A row for each claim, run and recipe."""
+    rows = []
+    for claim in claims.CLAIMS:
+        for index, row in enumerate(list(_findings(claim, kept)) or [_untested(claim)]):
+            rows.append([*((claim.source, claim.text) if index == 0 else ("", "")), *row])
+    return _markdown(["where", "claim", "paper", "ours", "run, recipe", "verdict"], rows)
+
+
+def _untested(claim: claims.Claim) -> list[str]:
+    return [_paper_figure(claim, None), "", "", _VERDICTS[None]]
+
+
+def _findings(claim: claims.Claim, kept: list[Run]) -> Iterator[list[str]]:
+    for run in (run for run in kept if run.study == claim.study):
+        for recipe, results in run.results.groupby("recipe", sort=False):
+            if finding := claim.measure(claims.with_base_accuracy(results)):
+                holds = finding.holds if run.full_size or not claim.needs_full_size else None
+                paper = _paper_figure(claim, results)
+                yield [paper, finding.figure, f"{run.name}, {recipe}", _VERDICTS[holds]]
+
+
+def _paper_figure(claim: claims.Claim, results: pd.DataFrame | None) -> str:
+    """The claim's figure; from a printed table, over the streams and bases in `results`, if any."""
+    if claim.paper not in printed.NAMES:
+        return claim.paper
+    paper = claims.with_base_accuracy(printed.table(claim.paper))
+    if results is not None:
+        keys = [key for key in (*study.STREAM[:3], "initial_classes") if key in paper]
+        ours = results.assign(dataset=results.dataset.map(family))
+        paper = paper.merge(ours[keys].drop_duplicates())
+    finding = claim.measure(paper)
+    return finding.figure.partition(" ±")[0] if finding else "not printed"
+
+
+def comparison_table(kept: list[Run]) -> str:
+    """For each stream of the full comparison: incl_noee, the best method, and the agreement."""
+    rows = []
+    for run in (run for run in kept if run.study == "comparison" and run.full_size):
+        table = comparison.compared(run.results)
+        agreement = comparison.agreement(table).set_index(study.STREAM).rank_correlation
+        for stream, group in table.groupby(study.STREAM, sort=False):
+            patch = group.set_index("method").loc["incl_noee"]
+            best, papers = (group.loc[group[c].idxmax()] for c in ("avg_acc", "paper_avg_acc"))
+            rows.append(
+                [
+                    *stream[1:],
+                    f"{patch.avg_acc:.2f} ± {patch.avg_acc_ci:.2f}",
+                    f"{patch.paper_avg_acc:.2f}",
+                    f"{best.method} {best.avg_acc:.2f}",
+                    f"{papers.method} {papers.paper_avg_acc:.2f}",
+                    f"{agreement[stream]:.2f}",
+                ]
+            )
+    if not rows:
+        return "No run at full size is kept yet.\n"
+    header = [*study.STREAM[1:], "incl_noee", "paper", "best", "paper's best", "rank correlation"]
+    return _markdown(header, sorted(rows, key=lambda row: (row[2], row[1])))
+
+
+def calibration_table(kept: list[Run]) -> str:
+    """incl_noee's average accuracy beside the paper's."""
+    results = pd.concat(run.results for run in kept if run.study == "calibration" and run.full_size)
+    table = study.means(
+        results.query("method == 'incl_noee'"), [*study.STREAM, "method"], ["avg_acc"]
+    )
+    table = study.beside(table, "comparison", [*study.STREAM[:3], "method"])
+    table = table.assign(difference=table.avg_acc - table.paper_avg_acc).sort_values(
+        ["base", "scenario"]
+    )
+    header, rows = study.cells(table.drop(columns=["dataset", "recipe", "method"]))
+    return _markdown(
+        [{"avg_acc": "ours", "paper_avg_acc": "paper"}.get(h, h) for h in header], rows
+    )
+
+
+def forgetting_table(kept: list[Run]) -> str:
+    """Accuracy on held-out upright rows just before they return."""
+    results = pd.concat(run.results for run in kept if run.study == "forgetting" and run.full_size)
+    cells = results.groupby(["base", "recipe", "method"], sort=False).held_out_acc.agg(tables.cell)
+    shown = ["baseline", "incl_baseee", "incl_baseee_rehearsal", "freezing", "base_update"]
+    table = cells.unstack()[shown].reset_index()
+    return _markdown(list(table.columns), table.to_numpy().tolist())
+
+
+def runs_table(kept: list[Run]) -> str:
+    """The data, hardware and flags of each run."""
+    rows = []
+    for run in kept:
+        scale = run.config["scale"]
+        given = {
+            name: ",".join(value) if isinstance(value, list) else value
+            for name, value in scale.items()
+            if hasattr(SCALES["paper"], name)
+            and name not in ("name", "chunks")
+            and value is not None
+        }
+        arguments = " ".join(f"--{name}={value}" for name, value in given.items())
+        devices = ", ".join(sorted({entry["device"] for entry in run.config["computed_with"]}))
+        data = "; ".join(run.config["data"].values())
+        rows.append([run.name, data, devices, f"`--scale={scale['name']} {arguments}`"])
+    return _markdown(["run", "data", "device", "flags"], rows)
+
+
+def fill(page: str) -> str:
+    """`page` with the table between each pair of markers made anew."""
+    kept = runs()
+    makers = {
+        "calibration": calibration_table,
+        "claims": claims_table,
+        "comparison": comparison_table,
+        "forgetting": forgetting_table,
+        "runs": runs_table,
+    }
+    return _GENERATED.sub(lambda found: found[1] + makers[found[2]](kept) + found[3], page)
+
+
+def _markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def run(values: flags.FlagValues) -> None:
+    """Rewrites the page."""
+    atomic.write(PAGE, fill(PAGE.read_text()))
+    print(f"Wrote {PAGE}")
+
+
+if __name__ == "__main__":
+    command.launch(lambda values: None, run, __doc__)
