@@ -1,17 +1,17 @@
 """`repair` beside River's adaptive random forest, on three public streams.
 
 Both learn from the first 10% of a stream. They then answer each batch before they see its labels.
-A run time is that of a whole process, from its start to the score. `repair` is timed with an empty
-compilation cache (its first seed) and with the cache that this leaves (the median of the others).
+A run time is that of a whole process, on the clock and on the processors. The compilation cache
+starts empty, so seed 0 of `repair` includes compiling, and the later seeds do not.
 
-    python -m benchmarks.repair_vs_river --data_dir=DIR --seeds=3
+    python -m benchmarks.repair_vs_river --data_dir=DIR --seeds=2
 """
 
+import itertools
 import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -19,9 +19,8 @@ import pandas as pd
 from absl import flags
 
 from patching_jax.cli import command
-from patching_jax.report import outputs
 
-STREAMS = {"electricity.csv": 48, "weather.csv": 30, "keystroke.arff": 50}
+STREAMS = {"keystroke.arff": 50, "weather.csv": 30, "electricity.csv": 48}
 
 # A program of its own, so that its time includes no import of JAX.
 _RIVER = """
@@ -48,39 +47,37 @@ def define(values: flags.FlagValues) -> None:
     """Declares the flags."""
     flags.DEFINE_string("data_dir", None, "Holds the streams.", required=True, flag_values=values)
     flags.DEFINE_list("streams", list(STREAMS), "Which of them to run.", flag_values=values)
-    flags.DEFINE_integer("seeds", 3, "Runs seeds 0 to N-1.", 2, flag_values=values)
+    flags.DEFINE_integer("seeds", 2, "Runs seeds 0 to N-1.", 1, flag_values=values)
 
 
 def run(values: flags.FlagValues) -> None:
-    """Prints a line for each stream."""
-    lines = []
-    for name in values.streams:
-        with tempfile.TemporaryDirectory() as scratch:
+    """Prints a line for each seed and stream, as soon as it is known."""
+    header = ("seed", "baseline", "auto", "River", "our s", "our CPU s", "River s", "River CPU s")
+    print(f"{'stream':12}", *(f"{name:>11}" for name in header))
+    with tempfile.TemporaryDirectory() as scratch:
+        for seed, name in itertools.product(range(values.seeds), values.streams):
             path = Path(values.data_dir) / name
-            runs = np.array([_both(path, seed, Path(scratch)) for seed in range(values.seeds)])
-        scores = [f"{part.mean():.1f} ± {part.std(ddof=1):.1f}" for part in runs[:, :3].T]
-        seconds = (runs[0, 3], np.median(runs[1:, 3]), np.median(runs[:, 4]))
-        lines.append([path.stem, *scores, *(f"{part:.1f}" for part in seconds)])
-    header = ["stream", "baseline", "auto", "River", "first run (s)", "later runs (s)", "River (s)"]
-    print(outputs.text_table(header, lines))
+            figures = (f"{figure:11.2f}" for figure in _both(path, seed, Path(scratch)))
+            print(f"{path.stem:12} {seed:11}", *figures, flush=True)
 
 
 def _both(path: Path, seed: int, scratch: Path) -> list[float]:
-    """The accuracies of the baseline, `auto` and River, and the seconds of the last two."""
+    """The accuracies of the baseline, `auto` and River, and the two times of each process."""
     size = STREAMS[path.name]
     ours = [f"--stream={path}", f"--batch_size={size}", f"--seed={seed}", f"--out={scratch}"]
-    _, our_seconds = _timed(["-m", "patching_jax", "repair", *ours], scratch)
-    theirs, their_seconds = _timed(["-c", _RIVER, str(path), str(size), str(seed)], scratch)
+    _, our_times = _timed(["-m", "patching_jax", "repair", *ours], scratch)
+    theirs, their_times = _timed(["-c", _RIVER, str(path), str(size), str(seed)], scratch)
     accuracies = pd.read_csv(scratch / "results.csv")["avg_acc"]
-    return [*accuracies, float(theirs), our_seconds, their_seconds]
+    return [*accuracies, float(theirs), *our_times, *their_times]
 
 
-def _timed(arguments: list[str], scratch: Path) -> tuple[str, float]:
+def _timed(arguments: list[str], scratch: Path) -> tuple[str, tuple[float, float]]:
     environment = {**os.environ, "PATCHING_JAX_CACHE": str(scratch / "cache")}
     environment.pop("JAX_COMPILATION_CACHE_DIR", None)
-    start = time.perf_counter()
+    before = np.array(os.times())
     printed = subprocess.check_output([sys.executable, *arguments], env=environment, text=True)
-    return printed, time.perf_counter() - start
+    _, _, user, system, clock = np.array(os.times()) - before
+    return printed, (clock, user + system)
 
 
 if __name__ == "__main__":
