@@ -29,7 +29,7 @@ def probability(mean: jax.Array, variance: jax.Array, label: jax.Array) -> jax.A
         rivals = (label + jnp.arange(1, len(mean))) % len(mean)
         best, best_variance = _maximum(mean[rivals], variance[rivals])
         lead, spread = mean[label] - best, variance[label] + best_variance
-    wins = special.ndtr(lead * jax.lax.rsqrt(spread))
+    wins = jnp.asarray(special.ndtr(lead * jax.lax.rsqrt(spread)))
     return (1 - RANDOM_SHARE) * wins + RANDOM_SHARE / max(len(mean), 2)
 
 

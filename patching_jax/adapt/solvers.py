@@ -38,7 +38,7 @@ class Problem(NamedTuple):
 class _Iterate(NamedTuple):
     x: jax.Array
     moving: jax.Array
-    count: jax.Array
+    turns: jax.Array
     memory: Any = None
 
 
@@ -47,7 +47,7 @@ class _Bracket(NamedTuple):
     low: jax.Array
     high: jax.Array
     searching: jax.Array
-    count: jax.Array
+    turns: jax.Array
 
 
 def logistic_derivatives(margins: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -64,7 +64,7 @@ def newton(problem: Problem, start: jax.Array, max_steps: int = 50) -> jax.Array
         factor = _hessian_factor(problem, scores)
         direction = -linalg.cho_solve((factor, True), _gradient(problem, now.x, scores))
         x = now.x + _step_length(problem, now.x, scores, direction) * direction
-        return _Iterate(x, _exceeds(direction, x, _NEWTON_TOLERANCE), now.count + 1)
+        return _Iterate(x, _exceeds(direction, x, _NEWTON_TOLERANCE), now.turns + 1)
 
     return _iterate(improve, start, max_steps)
 
@@ -82,7 +82,7 @@ def lbfgs(problem: Problem, start: jax.Array, max_steps: int = 300) -> jax.Array
         direction = -jnp.asarray(update) @ whiten
         move = _step_length(problem, now.x, scores, direction) * direction
         x = now.x + move
-        return _Iterate(x, _exceeds(move, x, _LBFGS_TOLERANCE), now.count + 1, memory)
+        return _Iterate(x, _exceeds(move, x, _LBFGS_TOLERANCE), now.turns + 1, memory)
 
     return _iterate(improve, start, max_steps, optimiser.init(start))
 
@@ -91,7 +91,7 @@ def _iterate(
     improve: Callable[[_Iterate], _Iterate], start: jax.Array, max_steps: int, memory: Any = None
 ) -> jax.Array:
     first = _Iterate(start, jnp.array(True), jnp.array(0), memory)
-    return jax.lax.while_loop(lambda now: now.moving & (now.count < max_steps), improve, first).x
+    return jax.lax.while_loop(lambda now: now.moving & (now.turns < max_steps), improve, first).x
 
 
 def _exceeds(move: jax.Array, x: jax.Array, tolerance: float) -> jax.Array:
@@ -133,8 +133,8 @@ def _step_length(
         guess = now.step - slope / bend
         ceiling = jnp.minimum(high, 8 * now.step)
         guess = jnp.where((low < guess) & (guess < ceiling), guess, (low + ceiling) / 2)
-        return _Bracket(jnp.where(searching, guess, now.step), low, high, searching, now.count + 1)
+        return _Bracket(jnp.where(searching, guess, now.step), low, high, searching, now.turns + 1)
 
     first = _Bracket(jnp.ones(()), jnp.zeros(()), jnp.full((), jnp.inf), initial < 0, jnp.array(0))
-    last = jax.lax.while_loop(lambda now: now.searching & (now.count < 30), narrow, first)
+    last = jax.lax.while_loop(lambda now: now.searching & (now.turns < 30), narrow, first)
     return jnp.where(initial < 0, jnp.where(last.searching, last.low, last.step), 0.0)

@@ -85,7 +85,7 @@ def advance(state: State, elapsed: jax.Array | float, stretch: jax.Array | float
     """The state `elapsed` steps later, if a step now lasts `stretch` times as long as it did."""
     elapsed = jnp.clip(elapsed, -_MAX_ELAPSED, _MAX_ELAPSED)
     mean, covariance = jax.vmap(_move, (0, 0, 0, None, None))(
-        motion.bank(), state.mean, state.covariance, elapsed, stretch
+        motion.bank(), state.mean, state.covariance, elapsed, jnp.asarray(stretch)
     )
     weights = _blend(jnp.exp(state.log_weights), _SWITCH_RATE * jnp.abs(elapsed))
     noise = _blend(state.noise, _NOISE_SWITCH_RATE * jnp.abs(elapsed))

@@ -28,7 +28,7 @@ def boundary_drift(
     reach = 1.2 * np.quantile(np.abs(points), 0.98) or 1.0
     figure, (course, forecast) = plots.panels(columns=2, height=4.4)
     for axes in (course, forecast):
-        axes.scatter(*points.T, s=5, color="#bbbbbb")
+        axes.scatter(points[:, 0], points[:, 1], s=5, color="#bbbbbb")
         axes.set(xlim=(-reach, reach), ylim=(-reach, reach), xlabel="main direction of the weights")
     course.set(title="The true boundary", ylabel="main direction of their change")
     shades = matplotlib.cm.ScalarMappable(matplotlib.colors.Normalize(0, simulator.PERIOD))
