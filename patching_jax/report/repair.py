@@ -140,7 +140,7 @@ def _confused_with(outcome: Outcome, method: int, slot: int) -> str:
     answers = outcome.confusion[method, slot]
     wrong = np.where(np.arange(len(answers)) == slot, 0, answers)
     share = wrong.max() / answers.sum()
-    return f"{outcome.classes[wrong.argmax()]} ({share:.0%})" if wrong.any() else "none"
+    return f"{outcome.classes[int(wrong.argmax())]} ({share:.0%})" if wrong.any() else "none"
 
 
 def _events(findings: Sequence[Finding]) -> list[page.Html]:
