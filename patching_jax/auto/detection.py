@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax.scipy.special import rel_entr
 
 BASE, ANSWER = 0, 1
-# Evidence, in nats. With independent errors, `_ALARM` is passed less than once in a million rows.
+# Evidence, in nats. With independent errors, one split passes h by chance about 1 in e^h times.
 _ALARM = 16.0
 _CALM = 8.0
 _MIN_ROWS, _AMPLE_ROWS = 32, 128
