@@ -2,7 +2,8 @@
 
     python -m experiments.calibration --scale=small --out=DIR
 
-Takes DURATION_calibration
+The smoke scale takes about 20 seconds on two cores. At the paper's size, FC and CNN take about
+three minutes of processor time a seed and recipe, once the bases are cached.
 """
 
 from collections.abc import Iterator

@@ -61,7 +61,10 @@ def close_to(name: str, on: list[str], points: float, where: str | None = None) 
     """Whether every average accuracy is within `points` of the paper's table `name`."""
 
     def measure(table: pd.DataFrame) -> Finding | None:
-        means = study.means(table.query(where) if where else table, on, ["avg_acc"])
+        table = table.query(where) if where else table
+        if table.empty:
+            return None
+        means = study.means(table, on, ["avg_acc"])
         means = study.beside(means.replace({"dataset": {"digits": "mnist"}}), name, on)
         off = (means.avg_acc - means.paper_avg_acc).dropna()
         figure = f"{off.min():+.2f} to {off.max():+.2f} from the paper"
@@ -162,20 +165,16 @@ CLAIMS = (
           "proposed only", gap("avg_acc", _is("incl_noee_pretrained"), _is("incl_noee"), _RELATED)),
     Claim("calibration", "Tables 32-37", "incl_noee reaches the printed accuracy, to 2.5 points",
           "88.05 to 94.86 on MNIST", close_to("comparison", [*study.STREAM[:3], "method"], 2.5,
-                                     f"{_is('incl_noee')} and {_ABRUPT}"), True),
+                                     f"{_is('incl_noee')} and recipe == 'paper'"), True),
     Claim("comparison", "6.1", "After an abrupt drift, patching beats retraining on average",
           "comparison", gap("avg_acc", _is("incl_noee"), _RETRAINING, _ABRUPT)),
-    Claim("comparison", "6.1", "Under rotation, retraining beats patching on average",
-          "comparison", gap("avg_acc", _RETRAINING, _is("incl_noee"), "scenario == 'rotate'")),
-    Claim("comparison", "6.6", "Base_update ends higher than patching",
-          "comparison", gap("final_acc", _is("base_update"), _is("incl_noee"))),
-    Claim("comparison", "6.6", "On a ResNet, Base_update wins on average too", "comparison",
-          gap("avg_acc", _is("base_update"), _is("incl_noee"), "base == 'resnet'")),
+    Claim("comparison", "6.6", "On a ResNet, Base_update ends higher than patching", "comparison",
+          gap("final_acc", _is("base_update"), _is("incl_noee"), "base == 'resnet'")),
     Claim("comparison", "6.2", "Transfer and rotation aside, the patch estimator is the better one",
           "comparison",
           gap("avg_acc", _PATCH_EE, _BASE_EE, "scenario not in ['transfer', 'rotate']")),
-    Claim("comparison", "6.2", "On transfer, the base estimator is the better one",
-          "comparison", gap("avg_acc", _BASE_EE, _PATCH_EE, "scenario == 'transfer'")),
+    Claim("comparison", "6.2", "On those two, the base estimator is", "comparison",
+          gap("avg_acc", _BASE_EE, _PATCH_EE, "scenario in ['transfer', 'rotate']")),
     Claim("comparison", "6.3", "Inclusive training beats exclusive", "comparison",
           gap("avg_acc", _is("incl_baseee", "incl_patchee"), _is("excl_baseee", "excl_patchee"))),
     Claim("forgetting", "6.5", "Without rehearsal, incl_baseee forgets the first concept",

@@ -2,7 +2,8 @@
 
     python -m experiments.forgetting --scale=small --out=DIR
 
-Takes DURATION_forgetting
+The smoke scale takes about 20 seconds on two cores. At the paper's size, FC under `tuned` takes two
+minutes of processor time a seed.
 """
 
 from collections.abc import Iterator

@@ -2,7 +2,8 @@
 
     python -m experiments.layers --scale=small --out=DIR
 
-Takes DURATION_layers
+The smoke scale takes about 20 seconds on two cores. The small one is sized for ten minutes at most,
+but has not been timed.
 """
 
 from collections.abc import Iterator

@@ -124,9 +124,9 @@ def calibration_table(kept: list[Run]) -> str:
     )
     table = study.beside(table, "comparison", [*study.STREAM[:3], "method"])
     table = table.assign(difference=table.avg_acc - table.paper_avg_acc).sort_values(
-        ["base", "scenario"]
+        ["recipe", "base", "scenario"]
     )
-    header, rows = study.cells(table.drop(columns=["dataset", "recipe", "method"]))
+    header, rows = study.cells(table.drop(columns=["dataset", "method"]))
     return _markdown(
         [{"avg_acc": "ours", "paper_avg_acc": "paper"}.get(h, h) for h in header], rows
     )

@@ -170,7 +170,7 @@ def _sum_rows(weights: jax.Array, x: jax.Array) -> jax.Array:
 
 
 def adadelta(learning_rate: float, rho: float, epsilon: float) -> optax.GradientTransformation:
-    """`optax.adadelta`, with one square root instead of two, which saves a third of its traffic."""
+    """`optax.adadelta`, with one square root instead of two, and so fewer passes over memory."""
 
     def init(params: optax.Params) -> optax.ScaleByAdaDeltaState:
         return optax.ScaleByAdaDeltaState(

@@ -1,0 +1,38 @@
+import pandas as pd
+import pytest
+
+from experiments import claims, reproduction
+from patching_jax.report import printed, study
+
+
+def test_the_page_is_what_the_kept_results_give():
+    page = reproduction.PAGE.read_text()
+    assert reproduction.fill(page) == page
+
+
+@pytest.mark.parametrize(
+    ("leads", "figure", "holds"),
+    [
+        ([1, 1.1, 0.9], "+1.00 ± 0.25", True),
+        ([-1, -1, -1], "-1.00 ± 0.00", False),
+        ([3, -1, 1], "+1.00 ± 4.97", None),
+    ],
+)
+def test_a_verdict_needs_an_interval_clear_of_zero(leads, figure, holds):
+    rival = pd.DataFrame({"seed": range(3), "method": "b", "avg_acc": [10, 50, 90]})
+    table = pd.concat([rival, rival.assign(method="a", avg_acc=rival.avg_acc + leads)])
+    assert claims.gap("avg_acc", "method == 'a'", "method == 'b'")(table) == (figure, holds)
+
+
+def test_top_counts_give_the_papers_table_27():
+    fc = printed.table("comparison").query("base == 'fc'").assign(recipe="paper")
+    counts = study.top_counts(fc, ["method"], ["final_acc"]).set_index("method").final_acc
+    # Recounted from Tables 32 and 33; the paper prints five each.
+    assert (counts["incl_noee"], counts["base_update"]) == (4, 6)
+
+
+def test_means_average_streams_first_and_count_recoveries_apart():
+    never = float("inf")
+    runs = {"seed": [0, 0, 1, 1], "avg_acc": [1, 3, 3, 5], "recovery_batches": [2, never, 4, never]}
+    table = study.means(pd.DataFrame(runs).assign(method="a"), ["method"], list(runs)[1:])
+    assert study.cells(table)[1] == [["a", "3.00 ± 12.71", "3.00 ± 12.71 (50% of runs)"]]

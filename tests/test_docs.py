@@ -1,0 +1,53 @@
+"""Every snippet in the README and the docs runs, and every link between them leads somewhere."""
+
+import importlib
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from absl import flags
+
+from patching_jax.cli.main import VERBS
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = [ROOT / "README.md", ROOT / "BUILD.md", *sorted((ROOT / "docs").glob("*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def blocks(page, language):
+    return re.findall(f"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_python_snippets_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    namespace = {"__name__": "__main__"}
+    for block in blocks(page, "python"):
+        if "from river" in block:
+            pytest.importorskip("river")
+        exec(compile(block, str(page), "exec"), namespace)
+    assert "pj" in namespace
+
+
+@each_page
+def test_commands_use_flags_that_exist(page):
+    text = page.read_text().replace("\\\n", " ")
+    pattern = rf"(?:\./run\.sh|patching-jax) ({'|'.join(VERBS)})((?: +--[^\s`]+)*)"
+    for verb, arguments in re.findall(pattern, text):
+        values = flags.FlagValues()
+        importlib.import_module(f"patching_jax.cli.{verb}").define(values)
+        used = {argument[2:].partition("=")[0] for argument in shlex.split(arguments)}
+        assert used <= {*values, "help", *(f"no{name}" for name in values)}
+    for module in re.findall(r"-m ((?:experiments|benchmarks)\.[a-z_0-9]+)\b", text):
+        assert (ROOT / f"{module.replace('.', '/')}.py").is_file()
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall("^#+ (.*)", path.read_text().lower(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
