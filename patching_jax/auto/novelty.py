@@ -7,8 +7,11 @@ import jax.numpy as jnp
 
 from patching_jax.learner import Batch
 
-_UNTRAINED_BELOW = 0.02
 _LABELS_NEEDED = 8
+# An untrained output is never a serious candidate, and is next to nothing on its own rows. Under
+# renamed classes a trained one fails the first test; a rare, hard one fails the second.
+_PEAK_BELOW = 0.25
+_OWN_MEAN_BELOW = 0.01
 
 
 class Novelty(NamedTuple):
@@ -17,18 +20,19 @@ class Novelty(NamedTuple):
     Attributes:
         peak: The highest probability that the base gave it on any labelled row; 1 once reported.
         labels: How many rows had this label, as far as that matters.
+        own: The sum of its probabilities on those rows.
         first_row: The first of them.
     """
 
     peak: jax.Array
     labels: jax.Array
+    own: jax.Array
     first_row: jax.Array
 
 
 def start(classes: int) -> Novelty:
     """Nothing seen yet."""
-    counts = jnp.zeros(classes, jnp.int32)
-    return Novelty(jnp.zeros(classes, jnp.float32), counts, jnp.zeros_like(counts))
+    return Novelty(*(jnp.zeros(classes, kind) for kind in ("float32", "int32") * 2))
 
 
 def observe(novelty: Novelty, batch: Batch, seen: jax.Array) -> tuple[Novelty, jax.Array]:
@@ -36,13 +40,17 @@ def observe(novelty: Novelty, batch: Batch, seen: jax.Array) -> tuple[Novelty, j
 
     Rows are counted among the labelled ones, of which `seen` came before `batch`.
     """
-    labelled = batch.labelled[:, None]
+    labelled, probs = batch.labelled[:, None], batch.inputs.base_probs
     hits = labelled & (batch.labels[:, None] == jnp.arange(len(novelty.peak)))
+    hits &= novelty.labels + jnp.cumsum(hits, 0) <= _LABELS_NEEDED
     row = seen + jnp.cumsum(batch.labelled) - 1
     first = (novelty.labels == 0) & hits.any(0)
     first_row = jnp.where(first, row[hits.argmax(0)], novelty.first_row)
-    labels = jnp.minimum(novelty.labels + hits.sum(0), _LABELS_NEEDED)
-    peak = jnp.maximum(novelty.peak, jnp.where(labelled, batch.inputs.base_probs, 0).max(0))
+    labels = novelty.labels + hits.sum(0)
+    own = novelty.own + jnp.where(hits, probs, 0).sum(0)
+    peak = jnp.maximum(novelty.peak, jnp.where(labelled, probs, 0).max(0))
+
     # An output that exists could be low by chance, so it takes several labels to call it untrained.
-    new = jnp.where(peak == 0, labels > 0, (peak < _UNTRAINED_BELOW) & (labels == _LABELS_NEEDED))
-    return Novelty(jnp.where(new, 1, peak), labels, first_row), jnp.where(new, first_row, -1)
+    untrained = (labels == _LABELS_NEEDED) & (peak < _PEAK_BELOW) & (own < _OWN_MEAN_BELOW * labels)
+    new = jnp.where(peak == 0, labels > 0, untrained)
+    return Novelty(jnp.where(new, 1, peak), labels, own, first_row), jnp.where(new, first_row, -1)

@@ -175,3 +175,16 @@ def test_an_untrained_output_is_a_new_class_but_a_confused_one_is_not():
         state, new = jax.jit(novelty.observe)(state, batch, seen)
         found.append(new.tolist())
     assert found == [[-1, -1, -1], [-1, -1, 2], [-1, -1, -1]]
+
+
+@pytest.mark.parametrize(
+    ("on_own_rows", "on_one_other", "is_new"),
+    [(0.001, 0.1, True), (0.001, 0.5, False), (0.05, 0.1, False)],
+    ids=["one uncertain row", "a candidate elsewhere", "rare and hard"],
+)
+def test_a_new_class_is_judged_on_its_own_rows_and_on_its_peak(on_own_rows, on_one_other, is_new):
+    labels = np.array([0, *[1] * 30])
+    chance = np.array([on_one_other, *[on_own_rows] * 30])
+    batch = Batch(Inputs(None, np.stack([1 - chance, chance], 1), None), labels, np.ones(31, bool))
+    _, new = novelty.observe(novelty.start(2), batch, 0)
+    assert new.tolist() == [-1, 1 if is_new else -1]
