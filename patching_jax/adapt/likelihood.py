@@ -29,8 +29,8 @@ def probability(mean: jax.Array, variance: jax.Array, label: jax.Array) -> jax.A
         rivals = (label + jnp.arange(1, len(mean))) % len(mean)
         best, best_variance = _maximum(mean[rivals], variance[rivals])
         lead, spread = mean[label] - best, variance[label] + best_variance
-    wins = jnp.asarray(special.ndtr(lead * jax.lax.rsqrt(spread)))
-    return (1 - RANDOM_SHARE) * wins + RANDOM_SHARE / max(len(mean), 2)
+    wins = special.ndtr(lead * jax.lax.rsqrt(spread))
+    return jnp.asarray((1 - RANDOM_SHARE) * wins + RANDOM_SHARE / max(len(mean), 2))
 
 
 def _maximum(means: jax.Array, variances: jax.Array) -> tuple[jax.Array, jax.Array]:
