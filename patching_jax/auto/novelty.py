@@ -11,7 +11,7 @@ _LABELS_NEEDED = 8
 # An untrained output is never a serious candidate, and is next to nothing on its own rows. Under
 # renamed classes a trained one fails the first test; a rare, hard one fails the second.
 _PEAK_BELOW = 0.25
-_OWN_MEAN_BELOW = 0.01
+_OWN_PEAK_BELOW = 0.04
 
 
 class Novelty(NamedTuple):
@@ -20,13 +20,13 @@ class Novelty(NamedTuple):
     Attributes:
         peak: The highest probability that the base gave it on any labelled row; 1 once reported.
         labels: How many rows had this label, as far as that matters.
-        own: The sum of its probabilities on those rows.
+        own_peak: The highest on those rows.
         first_row: The first of them.
     """
 
     peak: jax.Array
     labels: jax.Array
-    own: jax.Array
+    own_peak: jax.Array
     first_row: jax.Array
 
 
@@ -47,10 +47,10 @@ def observe(novelty: Novelty, batch: Batch, seen: jax.Array) -> tuple[Novelty, j
     first = (novelty.labels == 0) & hits.any(0)
     first_row = jnp.where(first, row[hits.argmax(0)], novelty.first_row)
     labels = novelty.labels + hits.sum(0)
-    own = novelty.own + jnp.where(hits, probs, 0).sum(0)
+    own = jnp.maximum(novelty.own_peak, jnp.where(hits, probs, 0).max(0))
     peak = jnp.maximum(novelty.peak, jnp.where(labelled, probs, 0).max(0))
 
     # An output that exists could be low by chance, so it takes several labels to call it untrained.
-    untrained = (labels == _LABELS_NEEDED) & (peak < _PEAK_BELOW) & (own < _OWN_MEAN_BELOW * labels)
+    untrained = (labels == _LABELS_NEEDED) & (peak < _PEAK_BELOW) & (own < _OWN_PEAK_BELOW)
     new = jnp.where(peak == 0, labels > 0, untrained)
     return Novelty(jnp.where(new, 1, peak), labels, own, first_row), jnp.where(new, first_row, -1)
