@@ -54,6 +54,31 @@ def test_an_onnx_model_is_repaired_and_guarded(tmp_path, repaired, model, frame,
     assert "made for another base" in refusal("predict", **flags, model=other)
 
 
+def test_a_model_with_an_input_for_each_column_may_take_text(tmp_path, frame, verb):
+    onnx = pytest.importorskip("onnx", reason="needs the extra onnx")
+    pytest.importorskip("onnxruntime", reason="needs the extra onnx")
+    text = """
+        <ir_version: 8, opset_import: ["": 17, "ai.onnx.ml": 3]>
+        model (string[n, 1] side, float[n, 1] b) => (float[n, 2] logits)
+        <float[3, 2] weights = {-4, 4, 4, -4, 0, 0}> {
+            hot = ai.onnx.ml.OneHotEncoder<cats_strings = ["left", "right"]>(side)
+            flat = Flatten(hot)
+            joined = Concat<axis = 1>(flat, b)
+            logits = Gemm(joined, weights)
+        }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "model.onnx")
+    rows = frame.assign(side=np.where(frame["a"] > 0, "right", "left"))
+    rows[["b", "label", "side"]].to_csv(tmp_path / "s.csv", index=False)
+    flags = {"stream": tmp_path / "s.csv", "model": tmp_path / "model.onnx", "out": tmp_path}
+    verb("repair", **flags, classes="up,down")
+    results = pd.read_csv(tmp_path / "results.csv", index_col="method")
+    assert results.loc["baseline", "avg_acc"] == pytest.approx(100 * 500 / 1010, abs=1e-3)
+
+    verb("predict", **flags, state=tmp_path / "state.safetensors")
+    answers = pd.read_csv(tmp_path / "predictions.csv")
+    assert (answers["prediction"] == answers["label"])[500:].all()
+
+
 def test_columns_that_do_not_fit_the_model_are_explained(tmp_path, model, frame, refusal):
     flags = {"stream": tmp_path / "s.csv", "model": model, "out": tmp_path}
     frame.assign(c=1).to_csv(tmp_path / "s.csv", index=False)
