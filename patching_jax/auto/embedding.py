@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-_MAX_FOLDED = 1024
+_MAX_FOLDED = 2048
 _MIN_EXPANDED, _MAX_EXPANDED = 256, 2048
 # Beyond this, sums of squares would overflow.
 _LARGEST = 1e15

@@ -10,7 +10,7 @@ from patching_jax.networks import architectures, training
 from patching_jax.networks.network import Network, Variables
 
 RECIPE = training.Recipe("adam", 1e-3, minibatch=None)
-_NEW_ROWS = 64
+_NEW_ROWS = 32
 _REPLAYED_ROWS = 64
 _DROPOUT = (0.1, 0.2)
 
@@ -36,7 +36,7 @@ def catch_up(
     active: jax.Array,
     key: jax.Array,
 ) -> tuple[training.TrainState, jax.Array]:
-    """Takes a step for every 64 `untrained` rows, so batch size does not change what is learned.
+    """Takes a step for every 32 `untrained` rows, so batch size does not change what is learned.
 
     Each step also replays a sample of the last `past` rows. Returns the number of rows left over.
     """

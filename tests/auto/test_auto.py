@@ -183,9 +183,9 @@ def test_wide_layers_do_not_make_the_state_grow():
         state = jax.eval_shape(auto().init, jax.random.key(0), example)
         return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state))
 
-    assert embedding.widths(20_000) == embedding.widths(1024)
-    assert size(20_000) - size(1024) == 4 * (20_000 - 1024)
-    assert size(1024) < 60e6
+    assert embedding.widths(20_000) == embedding.widths(2048)
+    assert size(20_000) - size(2048) == 4 * (20_000 - 2048)
+    assert size(2048) < 100e6
 
 
 @pytest.mark.parametrize("concepts", [1, 0, 2.5, "8"])

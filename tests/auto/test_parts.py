@@ -82,7 +82,7 @@ def test_folding_keeps_the_lengths_of_rows_that_are_never_negative():
     rows = np.random.default_rng(0).random((5, 3000), np.float32)
     signs = np.random.default_rng(1).choice(np.float32([-1, 1]), 3000)
     folded = jax.jit(embedding.fold)(embedding.Projection(signs, None), rows)
-    assert folded.shape == (5, 1024)
+    assert folded.shape == (5, 2048)
     np.testing.assert_allclose(*(np.linalg.norm(a, axis=1) for a in (folded, rows)), rtol=0.08)
 
 
