@@ -13,6 +13,8 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("quick")
 # A GPU would otherwise multiply float32 with ten bits, too few for the tolerances here.
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
+# The programs here are small and run once, so compiling them is most of the time.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 
 
 @pytest.fixture(scope="session", autouse=True)
