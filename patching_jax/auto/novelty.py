@@ -12,6 +12,8 @@ _LABELS_NEEDED = 8
 # renamed classes a trained one fails the first test; a rare, hard one fails the second.
 _PEAK_BELOW = 0.25
 _OWN_PEAK_BELOW = 0.04
+# After a heavy drift a trained output can also lie low for a while, so few rows need a lower peak.
+_FEW_ROWS, _EARLY_PEAK_BELOW = 1000, 0.02
 
 
 class Novelty(NamedTuple):
@@ -51,6 +53,7 @@ def observe(novelty: Novelty, batch: Batch, seen: jax.Array) -> tuple[Novelty, j
     peak = jnp.maximum(novelty.peak, jnp.where(labelled, probs, 0).max(0))
 
     # An output that exists could be low by chance, so it takes several labels to call it untrained.
-    untrained = (labels == _LABELS_NEEDED) & (peak < _PEAK_BELOW) & (own < _OWN_PEAK_BELOW)
+    limit = jnp.where(row[-1] < _FEW_ROWS, _EARLY_PEAK_BELOW, _PEAK_BELOW)
+    untrained = (labels == _LABELS_NEEDED) & (peak < limit) & (own < _OWN_PEAK_BELOW)
     new = jnp.where(peak == 0, labels > 0, untrained)
     return Novelty(jnp.where(new, 1, peak), labels, own, first_row), jnp.where(new, first_row, -1)

@@ -178,13 +178,13 @@ def test_an_untrained_output_is_a_new_class_but_a_confused_one_is_not():
 
 
 @pytest.mark.parametrize(
-    ("on_own_rows", "on_one_other", "is_new"),
-    [(0.001, 0.1, True), (0.001, 0.5, False), (0.05, 0.1, False)],
-    ids=["one uncertain row", "a candidate elsewhere", "rare and hard"],
+    ("on_own_rows", "on_one_other", "seen", "row"),
+    [(0.001, 0.1, 2000, 2001), (0.001, 0.5, 2000, -1), (0.05, 0.1, 2000, -1), (0.001, 0.1, 0, -1)],
+    ids=["one uncertain row", "a candidate elsewhere", "rare and hard", "too early to tell"],
 )
-def test_a_new_class_is_judged_on_its_own_rows_and_on_its_peak(on_own_rows, on_one_other, is_new):
+def test_a_new_class_is_judged_on_its_own_rows_and_on_its_peak(on_own_rows, on_one_other, seen, row):
     labels = np.array([0, *[1] * 30])
     chance = np.array([on_one_other, *[on_own_rows] * 30])
     batch = Batch(Inputs(None, np.stack([1 - chance, chance], 1), None), labels, np.ones(31, bool))
-    _, new = novelty.observe(novelty.start(2), batch, 0)
-    assert new.tolist() == [-1, 1 if is_new else -1]
+    _, new = novelty.observe(novelty.start(2), batch, seen)
+    assert new.tolist() == [-1, row]
