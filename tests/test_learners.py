@@ -74,7 +74,8 @@ def rig(request):
 
 
 def assert_same_answers(first, second):
-    chex.assert_trees_all_close(first.patch_probs, second.patch_probs, rtol=1e-4, atol=1e-4)
+    # A ridge system's condition reaches 1e5, which lifts float32's rounding to the fourth digit.
+    chex.assert_trees_all_close(first.patch_probs, second.patch_probs, rtol=0, atol=2e-3)
     np.testing.assert_array_equal(first.routed, second.routed)
 
 
