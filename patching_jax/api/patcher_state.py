@@ -143,4 +143,4 @@ def _update(state: PatcherState, encoded: Encoded, slots: np.ndarray) -> Patcher
 
 
 def _new_class(name: Label, row: int) -> Event:
-    return Event("new_class", row, f"The base was not trained on the class {name!r}.")
+    return Event("new_class", row, f"The base does not know the class {name!r}.")
