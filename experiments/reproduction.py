@@ -3,7 +3,7 @@
     python -m experiments.reproduction
 
 Each folder there holds the results.csv and config.json of one run of a study, and is named STUDY or
-STUDY-ANYTHING. Takes seconds.
+STUDY-ANYTHING. Runs of one study on the same data and scale are pooled. Takes seconds.
 """
 
 import json
@@ -19,6 +19,8 @@ from absl import flags
 from experiments import claims, comparison, initialisation
 from experiments.study import SCALES, family
 from patching_jax.cli import command
+from patching_jax.errors import InputError
+from patching_jax.evaluation.statistics import interval
 from patching_jax.report import printed, study, tables
 from patching_jax.storage import atomic
 
@@ -44,6 +46,13 @@ class Run(NamedTuple):
         scaled = any("scaled" in title for title in self.config["data"].values())
         return not scaled and self.config["scale"]["epochs"] is None
 
+    @property
+    def data(self) -> str:
+        """What was streamed, and whether the bases were trained for less than the paper's time."""
+        titles = "; ".join(title.partition(", with")[0] for title in self.config["data"].values())
+        epochs = self.config["scale"]["epochs"]
+        return f"{titles}, {epochs} epochs" if epochs else titles
+
 
 def runs() -> list[Run]:
     """Every kept run."""
@@ -56,13 +65,30 @@ def runs() -> list[Run]:
     return found
 
 
+def pooled(kept: Iterable[Run], name: str) -> list[Run]:
+    """The runs of the study `name`, joined where their `data` is the same; full size first."""
+    groups: dict[str, list[Run]] = {}
+    for run in kept:
+        if run.study == name:
+            groups.setdefault(run.data, []).append(run)
+    joined = []
+    for group in groups.values():
+        streams = pd.concat(run.results[study.STREAM].drop_duplicates() for run in group)
+        if streams.duplicated().any():
+            names = ", ".join(run.name for run in group)
+            raise InputError(f"Two of {names} hold the same stream, which would count twice.")
+        results = pd.concat((run.results for run in group), ignore_index=True)
+        joined.append(group[0]._replace(results=results))
+    return sorted(joined, key=lambda run: (not run.full_size, "NIST stand-in" in run.data))
+
+
 def claims_table(kept: list[Run]) -> str:
-    """A row for each claim, run and recipe."""
+    """A row for each claim, data set and recipe."""
     rows = []
     for claim in claims.CLAIMS:
         for index, row in enumerate(list(_findings(claim, kept)) or [_untested(claim)]):
             rows.append([*((claim.source, claim.text) if index == 0 else ("", "")), *row])
-    return _markdown(["where", "claim", "paper", "ours", "run, recipe", "verdict"], rows)
+    return _markdown(["where", "claim", "paper", "ours", "scale", "verdict"], rows)
 
 
 def _untested(claim: claims.Claim) -> list[str]:
@@ -70,12 +96,13 @@ def _untested(claim: claims.Claim) -> list[str]:
 
 
 def _findings(claim: claims.Claim, kept: list[Run]) -> Iterator[list[str]]:
-    for run in (run for run in kept if run.study == claim.study):
+    for run in pooled(kept, claim.study):
         for recipe, results in run.results.groupby("recipe", sort=False):
             if finding := claim.measure(claims.with_base_accuracy(results)):
                 holds = finding.holds if run.full_size or not claim.needs_full_size else None
                 paper = _paper_figure(claim, results)
-                yield [paper, finding.figure, f"{run.name}, {recipe}", _VERDICTS[holds]]
+                scale = f"{run.data}, {results.seed.nunique()} seeds, `{recipe}`"
+                yield [paper, finding.figure, scale, _VERDICTS[holds]]
 
 
 def _paper_figure(claim: claims.Claim, results: pd.DataFrame | None) -> str:
@@ -94,7 +121,7 @@ def _paper_figure(claim: claims.Claim, results: pd.DataFrame | None) -> str:
 def comparison_table(kept: list[Run]) -> str:
     """For each stream of the full comparison: incl_noee, the best method, and the agreement."""
     rows = []
-    for run in (run for run in kept if run.study == "comparison" and run.full_size):
+    for run in (run for run in pooled(kept, "comparison") if run.full_size):
         table = comparison.compared(run.results)
         agreement = comparison.agreement(table).set_index(study.STREAM).rank_correlation
         for stream, group in table.groupby(study.STREAM, sort=False):
@@ -110,10 +137,19 @@ def comparison_table(kept: list[Run]) -> str:
                     f"{agreement[stream]:.2f}",
                 ]
             )
-    if not rows:
-        return "No run at full size is kept yet.\n"
     header = [*study.STREAM[1:], "incl_noee", "paper", "best", "paper's best", "rank correlation"]
     return _markdown(header, sorted(rows, key=lambda row: (row[2], row[1])))
+
+
+def scaled_table(kept: list[Run]) -> str:
+    """Average accuracy of the main methods, for each stream of the comparison that was scaled."""
+    shown = ["baseline", "incl_noee", "incl_baseee", "incl_patchee", "freezing", "base_update"]
+    rows = []
+    for run in (run for run in pooled(kept, "comparison") if not run.full_size):
+        for (base, scenario), group in run.results.groupby(["base", "scenario"]):
+            cells = group.groupby("method").avg_acc.agg(lambda seeds: f"{interval(seeds):.1f}")
+            rows.append([run.data, base, scenario, *cells[shown]])
+    return _markdown(["data", "base", "scenario", *shown], rows)
 
 
 def calibration_table(kept: list[Run]) -> str:
@@ -169,6 +205,7 @@ def fill(page: str) -> str:
         "comparison": comparison_table,
         "forgetting": forgetting_table,
         "runs": runs_table,
+        "scaled": scaled_table,
     }
     return _GENERATED.sub(lambda found: found[1] + makers[found[2]](kept) + found[3], page)
 

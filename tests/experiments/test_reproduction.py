@@ -2,12 +2,39 @@ import pandas as pd
 import pytest
 
 from experiments import claims, reproduction
+from patching_jax.errors import InputError
 from patching_jax.report import printed, study
 
 
 def test_the_page_is_what_the_kept_results_give():
     page = reproduction.PAGE.read_text()
     assert reproduction.fill(page) == page
+
+
+def kept_run(name, base, title="MNIST", epochs=None):
+    stream = {"dataset": "mnist", "scenario": "flip", "base": base, "recipe": "paper"}
+    config = {"data": {"mnist": title}, "scale": {"epochs": epochs}}
+    return reproduction.Run(name, pd.DataFrame([stream]), config)
+
+
+def test_only_runs_of_one_study_at_one_scale_are_pooled():
+    kept = [
+        kept_run("oracle-short", "fc", epochs=2),
+        kept_run("oracle-few", "fc", "90 rows of MNIST, with sizes scaled in proportion"),
+        kept_run("oracle", "fc"),
+        kept_run("oracle-cnn", "cnn"),
+        kept_run("layers", "resnet"),
+    ]
+    assert [(run.data, list(run.results.base)) for run in reproduction.pooled(kept, "oracle")] == [
+        ("MNIST", ["fc", "cnn"]),
+        ("MNIST, 2 epochs", ["fc"]),
+        ("90 rows of MNIST", ["fc"]),
+    ]
+
+
+def test_a_stream_kept_twice_is_refused():
+    with pytest.raises(InputError, match="oracle, oracle-again hold the same stream"):
+        reproduction.pooled([kept_run("oracle", "fc"), kept_run("oracle-again", "fc")], "oracle")
 
 
 @pytest.mark.parametrize(
