@@ -182,7 +182,9 @@ def test_an_untrained_output_is_a_new_class_but_a_confused_one_is_not():
     [(0.001, 0.1, 2000, 2001), (0.001, 0.5, 2000, -1), (0.05, 0.1, 2000, -1), (0.001, 0.1, 0, -1)],
     ids=["one uncertain row", "a candidate elsewhere", "rare and hard", "too early to tell"],
 )
-def test_a_new_class_is_judged_on_its_own_rows_and_on_its_peak(on_own_rows, on_one_other, seen, row):
+def test_a_new_class_is_judged_on_its_own_rows_and_on_its_peak(
+    on_own_rows, on_one_other, seen, row
+):
     labels = np.array([0, *[1] * 30])
     chance = np.array([on_one_other, *[on_own_rows] * 30])
     batch = Batch(Inputs(None, np.stack([1 - chance, chance], 1), None), labels, np.ones(31, bool))
