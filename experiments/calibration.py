@@ -2,8 +2,9 @@
 
     python -m experiments.calibration --scale=small --out=DIR
 
-The smoke scale takes about 20 seconds on two cores. At the paper's size, FC and CNN take about
-three minutes of processor time a seed and recipe, once the bases are cached.
+On two cores, the smoke scale takes about 20 seconds and the small one about two minutes.
+At the paper's size, FC and CNN take about three minutes of processor time a seed and recipe, once
+the bases are cached.
 """
 
 from collections.abc import Iterator

@@ -2,8 +2,8 @@
 
     python -m experiments.forgetting --scale=small --out=DIR
 
-The smoke scale takes about 20 seconds on two cores. At the paper's size, FC under `tuned` takes two
-minutes of processor time a seed.
+On two cores, the smoke scale takes about 20 seconds and the small one about two minutes.
+At the paper's size, FC under `tuned` takes two minutes of processor time a seed.
 """
 
 from collections.abc import Iterator
