@@ -2,7 +2,7 @@
 
     python -m experiments.architectures --scale=small --out=DIR
 
-On two cores, the smoke scale takes about 20 seconds and the small one about three minutes.
+On two cores, the smoke scale takes about 30 seconds and the small one about three minutes.
 """
 
 from collections.abc import Iterator

@@ -2,8 +2,8 @@
 
     python -m experiments.comparison --scale=small --out=DIR
 
-On two cores, the smoke scale takes about 20 seconds and the small one about four minutes.
-At the paper's size, 3 seeds of one CNN stream and recipe take 15 to 30 minutes of processor time.
+On two cores, the smoke scale takes about 40 seconds and the small one about four minutes.
+At the paper's size, 3 seeds of one CNN stream and recipe take some 15 to 30 minutes on one core.
 """
 
 from collections.abc import Iterator

@@ -2,7 +2,7 @@
 
     python -m experiments.estimators --scale=small --out=DIR
 
-On two cores, the smoke scale takes about 20 seconds and the small one about two minutes.
+On two cores, the smoke scale takes about 30 seconds and the small one about two minutes.
 """
 
 from collections.abc import Iterator

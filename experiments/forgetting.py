@@ -2,7 +2,7 @@
 
     python -m experiments.forgetting --scale=small --out=DIR
 
-On two cores, the smoke scale takes about 20 seconds and the small one about two minutes.
+On two cores, the smoke scale takes about 30 seconds and the small one about two minutes.
 At the paper's size, FC under `tuned` takes two minutes of processor time a seed.
 """
 
