@@ -10,8 +10,8 @@ import numpy as np
 from scipy import linalg, optimize, special
 
 from patching_jax.adapt import likelihood, motion
+from patching_jax.adapt.active import World
 from patching_jax.adapt.methods import Penalties
-from patching_jax.evaluation.active import World
 
 Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 

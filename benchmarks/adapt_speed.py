@@ -12,12 +12,13 @@ import threadpoolctl
 from absl import flags
 
 from benchmarks import adapt_reference
+from patching_jax.adapt import metrics as adapt_metrics
 from patching_jax.adapt import simulator
+from patching_jax.adapt import study as adapt_study
 from patching_jax.adapt.methods import Penalties
 from patching_jax.cli import command
-from patching_jax.evaluation import adapt_metrics, adapt_study
+from patching_jax.datasets import uci
 from patching_jax.report import outputs
-from patching_jax.streams import uci
 
 PENALTIES = {
     "baseline": Penalties(0.3, 1.0),

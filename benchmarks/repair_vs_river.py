@@ -26,7 +26,7 @@ STREAMS = {"keystroke.arff": 50, "weather.csv": 30, "electricity.csv": 48}
 _RIVER = """
 import sys
 from river import forest
-from patching_jax.streams.files.whole import read_labelled_table
+from patching_jax.files.whole import read_labelled_table
 
 x, y, _ = read_labelled_table(sys.argv[1])
 size, model = int(sys.argv[2]), forest.ARFClassifier(seed=int(sys.argv[3]))

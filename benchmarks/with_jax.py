@@ -4,8 +4,8 @@ import jax
 import numpy as np
 
 from benchmarks import work
-from patching_jax import backend, runtime
-from patching_jax.evaluation import methods, prequential
+from patching_jax import backend, methods, runtime
+from patching_jax.evaluation import prequential
 from patching_jax.networks import pretraining
 from patching_jax.networks.architectures import architecture
 from patching_jax.networks.network import FrozenBase

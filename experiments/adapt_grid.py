@@ -12,14 +12,15 @@ from absl import flags
 
 import patching_jax
 from patching_jax import progress
-from patching_jax.adapt import simulator
+from patching_jax.adapt import active, simulator
+from patching_jax.adapt import metrics as adapt_metrics
+from patching_jax.adapt import study as adapt_study
 from patching_jax.adapt.methods import Penalties
 from patching_jax.cli import command
+from patching_jax.datasets import uci
 from patching_jax.errors import InputError, check_choice
-from patching_jax.evaluation import active, adapt_metrics, adapt_study
 from patching_jax.report import adapt_tables, outputs, page
 from patching_jax.storage import atomic, cache, trees
-from patching_jax.streams import uci
 
 
 class Cell(NamedTuple):

@@ -11,10 +11,10 @@ from absl import flags
 from scipy import special
 
 from experiments import adapt_grid
+from patching_jax.adapt import study as adapt_study
 from patching_jax.cli import command
-from patching_jax.evaluation import adapt_study
-from patching_jax.evaluation.statistics import interval
 from patching_jax.report import adapt_tables, page
+from patching_jax.statistics import interval
 
 
 def define(values: flags.FlagValues) -> None:

@@ -8,8 +8,8 @@ from absl import flags
 
 from experiments import adapt_grid
 from patching_jax.adapt import simulator
+from patching_jax.adapt import study as adapt_study
 from patching_jax.cli import command
-from patching_jax.evaluation import adapt_study
 from patching_jax.report import adapt_tables
 
 

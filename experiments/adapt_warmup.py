@@ -11,11 +11,11 @@ import pandas as pd
 from absl import flags
 
 from experiments import adapt_grid
+from patching_jax.adapt import metrics as adapt_metrics
 from patching_jax.cli import command
 from patching_jax.errors import InputError
-from patching_jax.evaluation import adapt_metrics
-from patching_jax.evaluation.statistics import interval
 from patching_jax.report import adapt_tables, page, plots
+from patching_jax.statistics import interval
 
 
 def define(values: flags.FlagValues) -> None:

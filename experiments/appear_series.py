@@ -10,10 +10,10 @@ from collections.abc import Iterator
 import pandas as pd
 
 from experiments.study import Scale, Study, family
+from patching_jax.datasets import nist
 from patching_jax.evaluation.sweep import Cell
 from patching_jax.report import study
 from patching_jax.report.study import MEASURES, STREAM, Section
-from patching_jax.streams import nist
 
 METHODS = ("baseline", "incl_noee", "incl_baseee", "semi_baseee", "excl_baseee")
 KNOWN = {

@@ -17,12 +17,12 @@ from experiments.auto_scenarios import COLUMNS
 from patching_jax import backend
 from patching_jax.auto.learner import Info, assemble
 from patching_jax.auto.state import Parts, State
+from patching_jax.bases import own
 from patching_jax.cli import command
 from patching_jax.errors import check_choice
 from patching_jax.evaluation import metrics, prequential, trials
+from patching_jax.files.whole import read_labelled_table
 from patching_jax.learner import Batch, Inputs, Learner, Prediction
-from patching_jax.networks import own
-from patching_jax.streams.files.whole import read_labelled_table
 
 
 def define(values: flags.FlagValues) -> None:

@@ -9,11 +9,11 @@ import pandas as pd
 from absl import flags
 
 from patching_jax.cli import command
+from patching_jax.datasets import datasets
+from patching_jax.datasets.images import ImageSet
 from patching_jax.evaluation.trials import Trial
 from patching_jax.report import outputs
 from patching_jax.storage import atomic
-from patching_jax.streams import datasets
-from patching_jax.streams.images import ImageSet
 
 
 def define(values: flags.FlagValues, scenarios: Sequence[str] = (), bases: str = "fc,cnn") -> None:

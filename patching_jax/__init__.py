@@ -11,14 +11,14 @@ __version__ = "0.1.0"
 
 _HOMES = {
     # Repairing a model.
-    "Patcher": "api.patcher",
-    "from_flax": "networks.outside.flax_base",
-    "from_function": "networks.outside.function_base",
-    "from_onnx": "networks.outside.onnx_base",
-    "resnet18": "networks.outside.resnet",
-    "to_river": "api.river_adapter",
+    "Patcher": "patcher.shell",
+    "from_flax": "bases.flax_base",
+    "from_function": "bases.function_base",
+    "from_onnx": "bases.onnx_base",
+    "resnet18": "bases.resnet",
+    "to_river": "patcher.river_adapter",
     # Following a moving boundary.
-    "BoundaryTracker": "api.boundary_tracker",
+    "BoundaryTracker": "adapt.boundary_tracker",
     # Adding a method.
     "Batch": "learner",
     "Inputs": "learner",

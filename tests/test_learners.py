@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from patching_jax import backend
-from patching_jax.evaluation import methods, prequential
+from patching_jax import backend, methods
+from patching_jax.evaluation import prequential
 from patching_jax.learner import Batch, Inputs
 from patching_jax.patching import schemes
 from patching_jax.storage import trees

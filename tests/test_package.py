@@ -9,12 +9,13 @@ import patching_jax
 
 # A part may import its own level and those below.
 LEVELS = [
-    {"errors", "progress", "backend"},
-    {"storage", "runtime"},
-    {"learner", "networks", "streams"},
-    {"patching", "adapt"},
+    {"errors", "progress", "backend", "padding", "statistics"},
+    {"storage", "runtime", "classes", "validation"},
+    {"learner", "networks", "datasets", "files"},
+    {"bases", "patching", "adapt"},
     {"auto"},
-    {"api", "evaluation", "report"},
+    {"methods"},
+    {"patcher", "evaluation", "report"},
     {"repair"},
     {"cli", "__main__"},
 ]

@@ -5,9 +5,9 @@ import functools
 import jax
 import numpy as np
 
+from patching_jax.datasets.images import ImageSet
 from patching_jax.networks import layers, pretraining
 from patching_jax.networks.network import FrozenBase, Layer, Network
-from patching_jax.streams.images import ImageSet
 
 CLASSES, SIDE = 4, 6
 NETWORK = Network(

@@ -17,7 +17,7 @@ from patching_jax.errors import InputError, check_choice
 
 if TYPE_CHECKING:
     from patching_jax.adapt.methods import Penalties
-    from patching_jax.evaluation.adapt_study import Outcome, Setup, Task
+    from patching_jax.adapt.study import Outcome, Setup, Task
 
 
 def define(values: flags.FlagValues) -> None:
@@ -58,10 +58,11 @@ def run(values: flags.FlagValues) -> None:
     """Runs the experiment and writes its four files."""
     import jax
 
+    from patching_jax.adapt import metrics as adapt_metrics
     from patching_jax.adapt import simulator
-    from patching_jax.evaluation import adapt_metrics, adapt_study
+    from patching_jax.adapt import study as adapt_study
+    from patching_jax.datasets import uci
     from patching_jax.report import adapt, adapt_tables, outputs
-    from patching_jax.streams import uci
 
     methods = list(dict.fromkeys(values.methods))
     for method in methods or [""]:
@@ -114,7 +115,7 @@ def _other_classifier(
     task: "Task", setup: "Setup", outcomes: Mapping[str, "Outcome"]
 ) -> dict[str, dict[str, "Outcome"]]:
     """Seed 0 of the paper's methods with the classifier that was not chosen, for its figure."""
-    from patching_jax.evaluation import adapt_study
+    from patching_jax.adapt import study as adapt_study
 
     name = "svm" if setup.classifier == "logistic" else "logistic"
     other, runs = dataclasses.replace(setup, classifier=name), {}

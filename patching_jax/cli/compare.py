@@ -55,9 +55,10 @@ def run(values: flags.FlagValues) -> None:
     shard, shards = cluster.join(values)
     import jax
 
-    from patching_jax.evaluation import methods, metrics, trials
+    from patching_jax import methods
+    from patching_jax.datasets import datasets
+    from patching_jax.evaluation import metrics, trials
     from patching_jax.report import comparison, outputs, tables
-    from patching_jax.streams import datasets
 
     if shard >= values.seeds:
         raise InputError(f"--shard={values.shard} gets none of {values.seeds} seeds. Use fewer.")

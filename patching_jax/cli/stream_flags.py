@@ -9,8 +9,8 @@ from absl import flags
 
 from patching_jax.cli import command
 from patching_jax.errors import InputError
+from patching_jax.files.table import Options
 from patching_jax.repair.settings import Settings
-from patching_jax.streams.files.table import Options
 
 
 def define(values: flags.FlagValues, verb: str, state_help: str) -> None:

@@ -10,10 +10,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from patching_jax import backend
+from patching_jax.bases.protocol import Base
 from patching_jax.errors import InputError
 from patching_jax.evaluation import prequential
 from patching_jax.learner import Learner
-from patching_jax.networks.base import Base
 
 
 def evaluate(

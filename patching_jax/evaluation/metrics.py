@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from patching_jax.evaluation import methods
+from patching_jax import methods
 from patching_jax.evaluation.prequential import Scores
 from patching_jax.evaluation.trials import Outcome, Trial
 

@@ -16,11 +16,11 @@ import pandas as pd
 from jax.experimental import multihost_utils
 
 import patching_jax
+from patching_jax.datasets.images import ImageSet
 from patching_jax.evaluation import metrics, trials
 from patching_jax.evaluation.prequential import Scores
 from patching_jax.networks import training
 from patching_jax.storage import atomic, cache
-from patching_jax.streams.images import ImageSet
 
 
 class Cell(NamedTuple):

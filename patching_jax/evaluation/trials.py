@@ -10,16 +10,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from patching_jax import methods
+from patching_jax.datasets import scenarios
+from patching_jax.datasets.images import ImageSet
+from patching_jax.datasets.stream import Layout, Rows, Stream, render
 from patching_jax.errors import InputError, check_choice
-from patching_jax.evaluation import batching, methods, prequential
+from patching_jax.evaluation import batching, prequential
 from patching_jax.evaluation.prequential import Carry, Scores
 from patching_jax.learner import Info, Inputs, Learner
 from patching_jax.networks import architectures, pretraining, training
 from patching_jax.networks.network import FrozenBase, Network, taps
 from patching_jax.patching.variants import Dropout
-from patching_jax.streams import scenarios
-from patching_jax.streams.images import ImageSet
-from patching_jax.streams.stream import Layout, Rows, Stream, render
 
 
 class Variant(NamedTuple):

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from patching_jax import progress
+from patching_jax.files import rows
 from patching_jax.repair import sheets
 from patching_jax.repair.session import Session
-from patching_jax.streams.files import rows
 
 _BLOCK_ROWS = 256
 

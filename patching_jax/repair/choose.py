@@ -9,12 +9,12 @@ import numpy as np
 
 from patching_jax import progress
 from patching_jax.errors import InputError
+from patching_jax.files import cells, rows
+from patching_jax.files.schema import Schema
+from patching_jax.files.stream import Stream
+from patching_jax.files.table import Table
 from patching_jax.repair import sheets
 from patching_jax.repair.session import Session
-from patching_jax.streams.files import cells, rows
-from patching_jax.streams.files.schema import Schema
-from patching_jax.streams.files.stream import Stream
-from patching_jax.streams.files.table import Table
 
 _LEAST_BLOCK_ROWS = 2048
 

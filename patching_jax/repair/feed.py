@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from patching_jax.streams.files import stream
-from patching_jax.streams.files.schema import Schema
-from patching_jax.streams.files.table import Options
+from patching_jax.files import stream
+from patching_jax.files.schema import Schema
+from patching_jax.files.table import Options
 
 # What is taken from each channel of a pixel from 0 to 255, and what the rest is divided by.
 PIXELS = {

@@ -8,10 +8,10 @@ import pandas as pd
 
 from patching_jax import progress
 from patching_jax.errors import InputError
+from patching_jax.files import limits, rows
 from patching_jax.repair import sheets
 from patching_jax.repair.session import Session
 from patching_jax.report.repair import Finding, Outcome
-from patching_jax.streams.files import limits, rows
 
 _FINAL_BATCHES = 5
 

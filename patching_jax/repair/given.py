@@ -7,16 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
+from patching_jax.bases.function_base import from_function
+from patching_jax.bases.onnx_base import OnnxBase, from_onnx
+from patching_jax.bases.protocol import Base
 from patching_jax.errors import InputError
-from patching_jax.networks.base import Base
-from patching_jax.networks.outside.function_base import from_function
-from patching_jax.networks.outside.onnx_base import OnnxBase, from_onnx
+from patching_jax.files import cells, formats
+from patching_jax.files.schema import Schema
+from patching_jax.files.stream import Stream, open_rows
+from patching_jax.files.table import positions
 from patching_jax.repair.feed import Feed
 from patching_jax.repair.settings import Settings
-from patching_jax.streams.files import cells, formats
-from patching_jax.streams.files.schema import Schema
-from patching_jax.streams.files.stream import Stream, open_rows
-from patching_jax.streams.files.table import positions
 
 _FREE_IMAGE_SIZE = 224
 _PICKLES = (".pkl", ".pickle", ".joblib", ".pt", ".pth", ".ckpt", ".h5", ".keras")

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from patching_jax.api.lanes import METHODS
-from patching_jax.api.patcher import Patcher
-from patching_jax.api.patcher_file import KIND
+from patching_jax.bases.protocol import Base
 from patching_jax.errors import InputError, check_choice
-from patching_jax.networks.base import Base
+from patching_jax.files import cells, formats, rows
+from patching_jax.files.schema import Schema
+from patching_jax.files.stream import Stream, open_rows
+from patching_jax.files.table import positions
+from patching_jax.patcher.candidates import METHODS
+from patching_jax.patcher.file import KIND
+from patching_jax.patcher.shell import Patcher
 from patching_jax.repair import given, trained
 from patching_jax.repair.feed import Feed
 from patching_jax.repair.settings import Settings
 from patching_jax.storage import state
-from patching_jax.streams.files import cells, formats, rows
-from patching_jax.streams.files.schema import Schema
-from patching_jax.streams.files.stream import Stream, open_rows
-from patching_jax.streams.files.table import positions
 
 _START_SHARE = 10
 _REMEMBERED_STREAMS = 32

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
-from patching_jax.streams.files.table import Options
+from patching_jax.files.table import Options
 
 
 @dataclasses.dataclass(frozen=True)

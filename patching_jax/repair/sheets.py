@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from patching_jax.files import cells
+from patching_jax.files.rows import Rows
 from patching_jax.storage import atomic
-from patching_jax.streams.files import cells
-from patching_jax.streams.files.rows import Rows
 
 
 @contextlib.contextmanager

@@ -6,17 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from patching_jax import progress
-from patching_jax.api.patcher import Patcher
+from patching_jax.bases import own, resnet
+from patching_jax.bases.protocol import Base
 from patching_jax.errors import InputError
-from patching_jax.networks import own
-from patching_jax.networks.base import Base
-from patching_jax.networks.outside import resnet
+from patching_jax.files import one_hot, rows
+from patching_jax.files.schema import Schema
+from patching_jax.files.stream import Stream
+from patching_jax.patcher.shell import Patcher
 from patching_jax.repair import given
 from patching_jax.repair.feed import Feed
 from patching_jax.repair.settings import Settings
-from patching_jax.streams.files import one_hot, rows
-from patching_jax.streams.files.schema import Schema
-from patching_jax.streams.files.stream import Stream
 
 IMAGE_SIZES = {"resnet18": 160, "none": 32}
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from patching_jax.evaluation import active, adapt_study
+from patching_jax.adapt import active
+from patching_jax.adapt import study as adapt_study
 from patching_jax.report import adapt_plots, adapt_tables, page
 
 _FIGURES = {"logistic": ("Figure 3", "logistic regression"), "svm": ("Figure 4", "a linear SVM")}

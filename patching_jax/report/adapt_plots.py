@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from patching_jax.adapt import metrics as adapt_metrics
 from patching_jax.adapt import simulator
-from patching_jax.evaluation import adapt_metrics
 from patching_jax.report import plots
 
 _MAX_POINTS = 400

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from patching_jax.evaluation import adapt_metrics
-from patching_jax.evaluation.statistics import interval
+from patching_jax.adapt import metrics as adapt_metrics
+from patching_jax.statistics import interval
 
 PAPER = 'Won, Jansen and Carbonell, "Temporal Transfer Learning for Drift Adaptation" (ESANN 2018)'
 LEGEND = (

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from patching_jax.datasets.images import ImageSet
+from patching_jax.datasets.stream import Rows, render
 from patching_jax.evaluation import metrics, trials
 from patching_jax.evaluation.trials import Outcome, Trial, Variant
 from patching_jax.report import page, plots, printed, tables
-from patching_jax.streams.images import ImageSet
-from patching_jax.streams.stream import Rows, render
 
 _SAMPLES = 14
 _FURTHER = ("start_acc", "negative_flip_rate", "routed", "adaptation_rank_all", "final_rank_all")

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import stats
 
-from patching_jax.evaluation import metrics, prequential, statistics
+from patching_jax import statistics
+from patching_jax.evaluation import metrics, prequential
 from patching_jax.evaluation.prequential import Scores
 from patching_jax.learner import route
 from patching_jax.report import ranking

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 import patching_jax as pj
+from patching_jax.bases import resnet
 from patching_jax.errors import InputError
-from patching_jax.networks.outside import resnet
 from patching_jax.repair import given, session
 from patching_jax.repair.settings import Settings
 

@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 
 import patching_jax as pj
+from patching_jax.files import table
 from patching_jax.repair import follow, session
 from patching_jax.repair.settings import Settings
 from patching_jax.storage import state
-from patching_jax.streams.files import table
 
 
 def test_the_scores_are_those_of_the_written_predictions(repaired, frame, sheet):

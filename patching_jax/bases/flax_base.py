@@ -1,0 +1,129 @@
+"""A Flax module, linen or NNX, as a base."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import flax.errors
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import linen as nn
+from flax import nnx
+
+from patching_jax import backend
+from patching_jax.bases import flax_taps, layer_choice, outputs, pooling
+from patching_jax.bases.protocol import LayeredBase
+from patching_jax.errors import InputError, check_choice
+from patching_jax.storage import trees
+
+_INFERENCE = {
+    "train": False,
+    "training": False,
+    "is_training": False,
+    "deterministic": True,
+    "use_running_average": True,
+}
+
+Run = Callable[[Any, jax.Array], tuple[Any, flax_taps.Recorder]]
+
+
+class FlaxBase(LayeredBase):
+    """What `from_flax` returns."""
+
+    compiled = True
+
+    def __init__(self, run: Run, variables: Any, layer: str | None, output: str) -> None:
+        self.layer = layer
+        self._run = run
+        # A copy, which outlives further training of the model and donation of its buffers.
+        self._variables = jax.tree.map(jnp.array, variables)
+        self._forward = backend.jit(functools.partial(_forward, run, output), static_argnums=2)
+        self.fingerprint = trees.digest(self._variables)
+
+    def candidates(self, x: Any) -> tuple[str, ...]:
+        if self.layer is not None:
+            return (self.layer,)
+        taps: list[layer_choice.Tap] = []
+        jax.eval_shape(
+            lambda variables, rows: taps.extend(_checked(self._run, variables, rows)[1].taps),
+            self._variables,
+            _as_input(x[:1]),
+        )
+        return layer_choice.candidates(taps)
+
+    def read(self, x: Any, layers: Sequence[str]) -> tuple[list[jax.Array], jax.Array]:
+        return self._forward(self._variables, _as_input(x), tuple(layers))
+
+
+def from_flax(
+    module: nn.Module | nnx.Module,
+    variables: Any = None,
+    layer: str | None = None,
+    *,
+    output: str = "auto",
+    call_kwargs: Mapping[str, Any] | None = None,
+) -> FlaxBase:
+    """A base from a trained Flax classifier, which is copied and run in inference mode.
+
+    Args:
+        module: A linen or NNX module that maps rows `[n, ...]` to `[n, c]`.
+        variables: A linen module's variables, or its parameters alone. NNX modules hold theirs.
+        layer: The path of the engagement layer, such as `"block2/Dense_0"`. With `":input"` it
+            means the module's input, and with `":relu"` its rectified output. None leaves the
+            choice to the `Patcher`.
+        output: `"logits"`, `"probabilities"`, or `"auto"` to tell them apart.
+        call_kwargs: Further arguments of the module's call. Those named `train`, `training`,
+            `is_training`, `deterministic` or `use_running_average` are set for inference,
+            unless they default to None.
+    """
+    if not isinstance(module, nn.Module | nnx.Module) or not callable(module):
+        raise InputError(f"from_flax takes a callable Flax module, not a {type(module).__name__}.")
+    flags = {
+        name: _INFERENCE[name]
+        for name, parameter in inspect.signature(module.__call__).parameters.items()
+        if name in _INFERENCE and parameter.default is not None
+    }
+    arguments = {**flags, **(call_kwargs or {})}
+    if isinstance(module, nnx.Module):
+        if variables is not None:
+            raise InputError("An NNX module holds its own variables: pass the module alone.")
+        graph, variables = nnx.split(module)
+        run = functools.partial(flax_taps.run_nnx, graph, arguments=arguments)
+    else:
+        if not isinstance(variables, Mapping):
+            raise InputError("A linen module needs its variables: from_flax(module, variables).")
+        variables = variables if "params" in variables else {"params": variables}
+        run = functools.partial(flax_taps.run_linen, module, arguments=arguments)
+    return FlaxBase(run, variables, layer, outputs.check_kind(output))
+
+
+def _forward(
+    run: Run, output: str, variables: Any, x: jax.Array, layers: tuple[str, ...]
+) -> tuple[list[jax.Array], jax.Array]:
+    """Picks the layers under `jit`, so that XLA drops the other recorded values."""
+    scores, recorder = _checked(run, variables, x)
+    for layer in layers:
+        check_choice("layer", layer, recorder.values)
+    features = [pooling.to_features(recorder.values[layer]) for layer in layers]
+    return features, outputs.to_probabilities(scores, output)
+
+
+def _checked(run: Run, variables: Any, x: jax.Array) -> tuple[jax.Array, flax_taps.Recorder]:
+    try:
+        scores, recorder = run(variables, x)
+    except (flax.errors.FlaxError, TypeError, ValueError) as error:
+        raise InputError(
+            f"The base fails on {x.dtype} rows of the shape {list(x.shape[1:])}: {error}"
+        ) from error
+    if not isinstance(scores, jax.Array):
+        raise InputError(f"The base must return one array, not a {type(scores).__name__}.")
+    return scores, recorder
+
+
+def _as_input(x: Any) -> Any:
+    if isinstance(x, jax.Array):
+        return x
+    rows = np.asarray(x)
+    return rows.astype(np.float32) if rows.dtype in (np.float64, object) else rows

@@ -1,0 +1,78 @@
+"""Any classifier as a base, through a function that runs it."""
+
+import dataclasses
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from patching_jax.bases import outputs, pooling
+from patching_jax.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True)
+class FunctionBase:
+    """What `from_function` returns."""
+
+    fn: Callable[[Any], tuple[Any, Any]]
+    columns: tuple[str, ...] | None = None
+    fingerprint: str | None = None
+
+    def encode(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Rows `[n, ...]` to features `[n, d]` and probabilities `[n, c]`."""
+        result = self.fn(self._as_input(x))
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise InputError(
+                "The base's function must return the pair (probabilities, features), "
+                f"not a {type(result).__name__}."
+            )
+        probs = _to_numpy(result[0], "probabilities", len(x))
+        features = _to_numpy(result[1], "features", len(x))
+        features = pooling.channels_last(features, features.shape[1] > features.shape[-1])
+        return pooling.to_features(features), outputs.to_probabilities(probs, "probabilities")
+
+    def _as_input(self, x: Any) -> Any:
+        if not isinstance(x, pd.DataFrame):
+            return x if self.columns is None else pd.DataFrame(x, columns=list(self.columns))
+        if self.columns is not None or any(dtype.kind not in "biuf" for dtype in x.dtypes):
+            return x
+        rows = x.to_numpy(copy=True)  # A frame's own array is read-only.
+        return rows.astype(np.float64) if rows.dtype == object else rows
+
+
+def from_function(
+    fn: Callable[[Any], tuple[Any, Any]],
+    *,
+    columns: Iterable[str] | None = None,
+    fingerprint: str | None = None,
+) -> FunctionBase:
+    """A base from a model of any framework.
+
+    Args:
+        fn: Maps rows `[n, ...]` to `(probabilities, features)`: `[n, c]` and `[n, ...]`. It gets
+            a NumPy array, or a data frame if `columns` is given or the rows hold text.
+        columns: The names of the columns that the model takes, in order.
+        fingerprint: A name for this version of the model. A saved state refuses any other.
+    """
+    if not callable(fn):
+        raise InputError(f"from_function takes a function, not a {type(fn).__name__}.")
+    return FunctionBase(
+        fn,
+        None if columns is None else tuple(columns),
+        None if fingerprint is None else str(fingerprint),
+    )
+
+
+def _to_numpy(values: Any, what: str, rows: int) -> np.ndarray:
+    if hasattr(values, "detach"):  # PyTorch.
+        values = values.detach().cpu().float()
+    elif hasattr(values, "toarray"):  # SciPy's sparse matrices, as one-hot encoders give.
+        values = values.toarray()
+    try:
+        array = np.asarray(values, np.float32)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The base's {what} are not an array of numbers ({error}).") from error
+    if array.ndim == 0 or len(array) != rows or array.size == 0:
+        raise InputError(f"The base's {what} have the shape {list(array.shape)} for {rows} rows.")
+    return array[:, None] if array.ndim == 1 else array

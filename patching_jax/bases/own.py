@@ -1,0 +1,169 @@
+"""The bases that `repair` trains for a user who brings none. A state file can hold them."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from patching_jax import backend
+from patching_jax.bases import resnet
+from patching_jax.bases.protocol import Base, LayeredBase
+from patching_jax.errors import InputError
+from patching_jax.files import one_hot
+from patching_jax.learner import role_key
+from patching_jax.networks import architectures, training
+
+Stored = tuple[dict[str, Any], dict[str, np.ndarray]]
+
+_HIDDEN = 64
+_DROPOUT = (0.0, 0.2)
+_MINIBATCH = 64
+_RECIPE = training.Recipe("adam", 3e-3, _MINIBATCH)
+_LEAST_STEPS = 600
+_LEAST_EPOCHS = 10
+
+
+class Scaling(NamedTuple):
+    """Puts columns in `order` `[d]`, and measures them from `centre` in units of `scale`."""
+
+    order: np.ndarray
+    centre: np.ndarray
+    scale: np.ndarray
+
+    def apply(self, x: np.ndarray) -> np.ndarray:
+        """Rows `[n, d]`, scaled. The tails are logarithmic, so a spike does not drown its row."""
+        z = (x[:, self.order].astype(np.float64) - self.centre) / self.scale
+        return (2 * np.arcsinh(z / 2)).astype(np.float32)
+
+
+@dataclasses.dataclass(frozen=True)
+class SmallBase:
+    """A perceptron with one hidden layer. Its engagement layer is its scaled input.
+
+    It runs in NumPy: one call costs less than a dispatch, and no batch size compiles anything.
+    """
+
+    categories: one_hot.Categories
+    scaling: Scaling
+    weights: Mapping[str, np.ndarray]
+
+    def encode(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Rows `[n, ...]`, an array or a data frame, to features `[n, d]` and `[n, c]`."""
+        inputs, w = self.scaling.apply(one_hot.expand(np.asarray(x), self.categories)), self.weights
+        hidden = np.maximum(inputs @ w["fc1/kernel"] + w["fc1/bias"], 0)
+        logits = hidden @ w["kernel"] + w["bias"]
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        return inputs, odds / odds.sum(axis=1, keepdims=True)
+
+    def stored(self) -> Stored:
+        """What `restore` needs."""
+        meta = {"kind": "small", "categories": self.categories}
+        return meta, {**self.scaling._asdict(), **self.weights}
+
+
+class BackboneBase(LayeredBase):
+    """A linear head on the pretrained ResNet-18. Only the head is stored."""
+
+    compiled = True
+
+    def __init__(self, kernel: np.ndarray, bias: np.ndarray, layer: str | None) -> None:
+        self._head = {"kernel": kernel, "bias": bias}
+        self._network = resnet.resnet18((kernel, bias), layer)
+        self.layer, self.fingerprint = layer, self._network.fingerprint
+
+    def candidates(self, x: Any) -> tuple[str, ...]:
+        return self._network.candidates(x)
+
+    def read(self, x: Any, layers: Sequence[str]) -> tuple[list[jax.Array], jax.Array]:
+        return self._network.read(x, layers)
+
+    def stored(self) -> Stored:
+        """What `restore` needs."""
+        return {"kind": "resnet18", "layer": self.layer, "weights": self.fingerprint}, self._head
+
+
+def train_small(
+    x: np.ndarray,
+    categories: one_hot.Categories,
+    labels: np.ndarray,
+    classes: int,
+    seed: int,
+    mask: np.ndarray | None = None,
+) -> SmallBase:
+    """Trains on rows `x` `[n, ...]`, whose columns `categories` describes, and `labels` `[n]`.
+
+    Only the labels under `mask` `[n]` are used; a new mask compiles nothing.
+    """
+    x = one_hot.expand(x, categories)
+    scaling = _scaling(x, numbers=sum(known is None for known in categories))
+    inputs = scaling.apply(x)
+    params = _train((_HIDDEN,), classes, inputs, labels, seed, mask)
+    # A column that never varied keeps its random weights, which would be noise once it does.
+    varied = np.ptp(inputs, axis=0)[:, None] > 0
+    hidden = params["fc1_pre"]
+    weights = {"fc1/kernel": hidden["kernel"] * varied, "fc1/bias": hidden["bias"]}
+    return SmallBase(categories, scaling, weights | params["output"])
+
+
+def train_head(
+    features: np.ndarray, labels: np.ndarray, classes: int, seed: int, layer: str | None
+) -> BackboneBase:
+    """Trains on the backbone's pooled `features` `[n, 512]` and `labels` `[n]`."""
+    head = _train((), classes, features, labels, seed)["output"]
+    return BackboneBase(head["kernel"], head["bias"], layer)
+
+
+def restore(meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Base:
+    """The base whose `stored` gave `meta` and `arrays`."""
+    if meta["kind"] == "small":
+        weights = dict(arrays)
+        scaling = Scaling(*map(weights.pop, Scaling._fields))
+        return SmallBase(meta["categories"], scaling, weights)
+    base = BackboneBase(arrays["kernel"], arrays["bias"], meta["layer"])
+    if base.fingerprint != meta["weights"]:
+        raise InputError(f"The state was made with other weights of {resnet.REPOSITORY}.")
+    return base
+
+
+def _scaling(x: np.ndarray, numbers: int) -> Scaling:
+    """For rows `[n, d]` whose first `numbers` columns are measurements and the rest one-hot."""
+    centre, scale = x.mean(axis=0, dtype=np.float64), x.std(axis=0, dtype=np.float64)
+    scale = np.where(np.ptp(x, axis=0) > 0, scale, np.where(centre != 0, np.abs(centre), 1))
+    scale[numbers:] = 0.5
+    # Sorted by their content, columns give the same base in any order and under any names.
+    order = np.lexsort((np.arange(len(x)) @ x.astype(np.float64), scale, centre))
+    return Scaling(order.astype(np.int32), centre[order], scale[order])
+
+
+def _train(
+    hidden: tuple[int, ...],
+    classes: int,
+    x: np.ndarray,
+    labels: np.ndarray,
+    seed: int,
+    mask: np.ndarray | None = None,
+) -> dict[str, Any]:
+    mask = np.ones(len(x), bool) if mask is None else mask
+    return jax.device_get(_program(hidden, classes)(seed, x, labels, mask))
+
+
+@functools.cache
+def _program(hidden: tuple[int, ...], classes: int) -> Callable[..., Any]:
+    network = architectures.perceptron(hidden, classes, _DROPOUT)
+
+    def run(seed: jax.Array, x: jax.Array, labels: jax.Array, mask: jax.Array) -> Any:
+        key = role_key(jax.random.key(seed), "base")
+
+        def one_epoch(epoch: jax.Array, state: training.TrainState) -> training.TrainState:
+            epoch_key = jax.random.fold_in(key, epoch)
+            return training.fit(network, _RECIPE, state, x, labels, mask, epoch_key)[0]
+
+        epochs = max(_LEAST_EPOCHS, _LEAST_STEPS // math.ceil(len(x) / _MINIBATCH))
+        start = training.start(_RECIPE, network.init(role_key(key, "weights"), x[:1]))
+        return jax.lax.fori_loop(0, epochs, one_epoch, start).variables["params"]
+
+    return backend.jit(run)

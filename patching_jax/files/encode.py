@@ -1,0 +1,107 @@
+"""Turns the cells of a table into features, by a schema that may stem from another file."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from patching_jax.errors import InputError
+from patching_jax.files import cells
+from patching_jax.files.rows import UNLABELLED, Rows
+from patching_jax.files.schema import Schema, find, locate, missing
+from patching_jax.files.table import Chunk, Table
+
+
+class Match(NamedTuple):
+    """Where a table has each feature of a schema, and its labels."""
+
+    features: list[int]
+    label: int | None
+
+
+def match(table: Table, schema: Schema, label_column: str | None = None) -> Match:
+    """Finds the columns by name, or by position if either side has no names."""
+    if table.base_classes != schema.base_classes:
+        raise InputError(
+            f"{table.path} holds probabilities for the classes {list(table.base_classes)}, but the "
+            f"state was made from a file that held them for {list(schema.base_classes)}."
+        )
+    label = None
+    if label_column and not table.row_shape:
+        label = find(table, label_column, "--label_column")
+    if not table.named or (not schema.named and missing(table, schema.names)):
+        return _by_position(table, schema, label)
+    features = locate(table, schema.names)
+    if label is None and schema.label and not missing(table, [schema.label]):
+        (label,) = locate(table, [schema.label])
+    if label in features:
+        raise InputError(f"--label_column={label_column} is one of the model's features.")
+    return Match(features, label)
+
+
+def encode(table: Table, schema: Schema, found: Match) -> Iterator[Rows]:
+    """The rows of `table`, with the schema's features in the schema's order."""
+    numeric = [i for i, categories in enumerate(schema.categories) if categories is None]
+    categorical = sorted(set(range(len(schema.columns))) - set(numeric))
+    fills = np.array([schema.columns[i].fill for i in numeric])
+    start = 0
+    for chunk in table.chunks():
+        count = len(chunk.cells)
+        values = _numbers(table, chunk, [found.features[i] for i in numeric])
+        empty = np.isnan(values)
+        x = np.empty((count, len(schema.columns)), object if categorical else np.float32)
+        x[:, numeric] = np.where(empty, fills, values).astype(np.float32)
+        filled = empty.sum(axis=1)
+        for i in categorical:
+            x[:, i] = cells.names(chunk.cells[:, found.features[i]])
+            filled += x[:, i] == ""
+        raw = chunk.labels if found.label is None else chunk.cells[:, found.label]
+        labels = np.full(count, UNLABELLED, object) if raw is None else cells.names(raw)
+        x = x.reshape(count, *schema.row_shape or (-1,))
+        yield Rows(x, labels, np.arange(start, start + count), filled)
+        start += count
+
+
+def _by_position(table: Table, schema: Schema, label: int | None) -> Match:
+    """Takes the table to be laid out like the first file, with or without its other columns."""
+    free = [index for index in range(len(table.names)) if index != label]
+    layouts = [[name for name in schema.layout if name != schema.label], list(schema.names)]
+    if label is None and not table.row_shape:
+        layouts += [[*layouts[0], ""] if schema.label is None else list(schema.layout)]
+    for layout in layouts:
+        if len(layout) == len(free):
+            places = dict(zip(layout, free, strict=True))
+            label = places.get(schema.label or "") if label is None else label
+            return Match([places[name] for name in schema.names], label)
+    raise InputError(
+        f"{table.path} has {len(table.names)} columns, but the model takes "
+        f"{len(schema.columns)} features. Without names on both sides, columns are matched by "
+        "position."
+    )
+
+
+def _numbers(table: Table, chunk: Chunk, columns: Sequence[int]) -> np.ndarray:
+    """`[n, len(columns)]` float64, NaN where a cell is empty."""
+    block = chunk.cells[:, columns]
+    values = cells.plain_numbers(block, table.decimal)
+    if values is None:
+        values = np.stack([_column(column, table.decimal) for column in block.T], axis=1)
+    for row, column in np.argwhere(np.abs(values) > np.finfo(np.float32).max)[:1]:
+        cell, name = block[row, column], table.names[columns[column]]
+        where = table.where(chunk.places[row], columns[column])
+        if cells.number(cell, table.decimal) is not None:
+            raise InputError(f"{where}: {cell} is infinite, or too large for float32.")
+        raise InputError(
+            f"{where}: {cell[:60]!r} is not a number. Correct it or leave it empty; or, in a new "
+            f"state, name {name!r} in --categorical_columns or --ignore_columns."
+        )
+    return values
+
+
+def _column(column: np.ndarray, decimal: str) -> np.ndarray:
+    """The numbers in `column` `[n]`, with infinity for text, so that one search finds any fault."""
+    values = cells.plain_numbers(column, decimal)
+    if values is not None:
+        return values
+    parsed = (cells.number(cell, decimal) for cell in column)
+    return np.array([np.inf if value is None else value for value in parsed])

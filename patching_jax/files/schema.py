@@ -1,0 +1,244 @@
+"""What each column of a table means. It is settled once, and kept with the state."""
+
+import collections
+import dataclasses
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from patching_jax.errors import InputError, check_choice
+from patching_jax.files import cells, limits, one_hot
+from patching_jax.files.table import LABEL_NAMES, Options, Table
+
+SAMPLE_ROWS = 10_000
+MAX_CATEGORIES = 256
+
+_SAMPLE_CELLS = 2**20
+_FEW_VALUES = 16
+_DATE = re.compile(r"(\d{1,4}([-/.])\d\d?\2\d{1,4}|\d\d?[ -][^\W\d]{3,9}[ -]\d{2,4})([ T].*)?")
+_FRACTION = re.compile(r"\d[.,]\d\d")
+_QUANTITY = re.compile(r"[^\w\s]{0,2}\s?\d[\d.,\s]*[^\d]{0,8}")
+
+
+class Column(NamedTuple):
+    """A feature: numbers, whose gaps take `fill`, or else text from among `categories`."""
+
+    name: str
+    fill: float = 0.0
+    categories: tuple[str, ...] | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Schema:
+    """How rows of cells become rows of features.
+
+    Attributes:
+        columns: The features, in the order in which the model takes them.
+        label: The column of labels, if there is one.
+        layout: Every column of the first file, for later files that are matched by position.
+        named: Whether the first file named its columns.
+        left_out: The reason for each column that was found to be of no use.
+        row_shape: The shape of a row, if it is an array's.
+        base_classes: If the last features are a base's probabilities, the class of each.
+    """
+
+    columns: tuple[Column, ...]
+    label: str | None
+    layout: tuple[str, ...]
+    named: bool
+    left_out: Mapping[str, str]
+    row_shape: tuple[int, ...] | None = None
+    base_classes: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The names of the features."""
+        return tuple(column.name for column in self.columns)
+
+    @property
+    def categories(self) -> tuple[tuple[str, ...] | None, ...]:
+        """The known categories of each feature, or None where it is a number."""
+        return tuple(column.categories for column in self.columns)
+
+    def to_json(self) -> dict[str, Any]:
+        """JSON values for `from_json`."""
+        return {**vars(self), "columns": [column._asdict() for column in self.columns]}
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any]) -> Self:
+        """The schema that `to_json` gave `values` for."""
+
+        def frozen(fields: Mapping[str, Any]) -> dict[str, Any]:
+            return {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
+
+        columns = [Column(**frozen(column)) for column in values["columns"]]
+        return cls(**frozen({**values, "columns": columns}))
+
+
+def infer(
+    table: Table, options: Options, takes: Sequence[str] | int | None = None, whole: bool = False
+) -> Schema:
+    """Settles the meaning of each column.
+
+    Args:
+        table: The first file.
+        options: What the user has said about it.
+        takes: The names or the number of the features, if a model exists already.
+        whole: Whether to look at all rows rather than the first `SAMPLE_ROWS`.
+    """
+    sample = _sample(table, whole)
+    label, features = _roles(table, options, takes)
+    forced = {find(table, name, "--categorical_columns") for name in options.categorical_columns}
+    # An existing model decides what is of use, and may take a declared category as a number.
+    keep_all = bool(table.row_shape) or isinstance(takes, Sequence) or takes == len(features)
+    declared = table.categorical if takes is None else ()
+    columns, left_out = [], {}
+    for index in features:
+        name = table.names[index]
+        if index in forced or name in declared:
+            column, useless = _categories(name, cells.names(sample[:, index])), ""
+        else:
+            column, useless = _column(table, name, sample[:, index])
+        useless = "row numbers" if name == "Unnamed: 0" else useless
+        if useless and not keep_all:
+            left_out[name] = useless
+        else:
+            columns.append(column)
+    if not columns:
+        raise InputError(
+            f"{table.path} has no column to learn from, beside the label. Its columns were read "
+            f"as {cells.listed(table.names)}; if that is wrong, give --separator."
+        )
+    schema = Schema(
+        columns=tuple(columns),
+        label=None if label is None else table.names[label],
+        layout=table.names,
+        named=table.named,
+        left_out=left_out,
+        row_shape=table.row_shape,
+        base_classes=table.base_classes,
+    )
+    limits.check_width(table.path, one_hot.width(schema.categories) - len(table.base_classes))
+    return schema
+
+
+def find(table: Table, wanted: str, flag: str) -> int:
+    """The position of the column that the value `wanted` of `flag` names or counts."""
+    if not missing(table, [cells.tidy(wanted)]):
+        return locate(table, [cells.tidy(wanted)])[0]
+    width = len(table.names)
+    if re.fullmatch(r"-?\d{1,9}", wanted) and -width <= int(wanted) < width:
+        return int(wanted) % width
+    if not table.named:
+        raise InputError(
+            f"{table.path} has no header, so {flag}={wanted} must be a position from 0 to "
+            f"{width - 1}, or -1 for the last column. If it does have a header, give --header."
+        )
+    if width <= 30:
+        check_choice(f"column of {table.path} in {flag}:", wanted, table.names)
+    raise InputError(
+        f"{table.path} has no column {wanted!r} ({flag}), only {cells.listed(table.names)}."
+    )
+
+
+def locate(table: Table, names: Sequence[str]) -> list[int]:
+    """The positions of the columns `names`, all of which a model needs."""
+    if absent := missing(table, names):
+        raise InputError(
+            f"{table.path} lacks columns that the model needs: {cells.listed(absent)}."
+        )
+    known = by_name(table)
+    return [known[name if name in known else name.casefold()] for name in names]
+
+
+def missing(table: Table, names: Sequence[str]) -> list[str]:
+    """Those of `names` that `table` has no column for, in any letter case."""
+    known = by_name(table)
+    return [name for name in names if name not in known and name.casefold() not in known]
+
+
+def by_name(table: Table) -> dict[str, int]:
+    """The position of each column by its name, and by its folded name where that is its own."""
+    counts = collections.Counter(name.casefold() for name in table.names)
+    exact = {name: index for index, name in enumerate(table.names)}
+    return {n.casefold(): i for n, i in exact.items() if counts[n.casefold()] == 1} | exact
+
+
+def _sample(table: Table, whole: bool) -> np.ndarray:
+    limit = math.inf if whole else min(SAMPLE_ROWS, _SAMPLE_CELLS // len(table.names))
+    blocks, count = [], 0
+    for chunk in table.chunks():
+        blocks.append(chunk.cells)
+        count += len(chunk.cells)
+        if count >= limit:
+            break
+    if not blocks:
+        raise InputError(f"{table.path} has no rows.")
+    return np.concatenate(blocks)[: int(min(count, limit))]
+
+
+def _roles(
+    table: Table, options: Options, takes: Sequence[str] | int | None
+) -> tuple[int | None, list[int]]:
+    """The positions of the label and of the features."""
+    ignored = {find(table, name, "--ignore_columns") for name in options.ignore_columns}
+    free = [index for index in range(len(table.names)) if index not in ignored]
+    if table.row_shape:
+        if ignored or options.categorical_columns:
+            raise InputError(f"{table.path} holds arrays, whose columns cannot be singled out.")
+        return None, free
+    fixed = []
+    if isinstance(takes, Sequence) and (table.named or not missing(table, takes)):
+        fixed = locate(table, takes)
+    count = len(takes) if isinstance(takes, Sequence) else takes
+    known, others = by_name(table), sorted(set(free) - set(fixed))
+    usual = [known[name] for name in LABEL_NAMES if known.get(name) in others]
+    label: int | None = None
+    if options.label_column:
+        label = find(table, options.label_column, "--label_column")
+    elif usual or (others and len(free) != count):
+        label = usual[0] if usual else others[-1]
+    return label, fixed or [index for index in free if index != label]
+
+
+def _column(table: Table, name: str, sample: np.ndarray) -> tuple[Column, str]:
+    """The column that `sample` `[n]` is from, and why it is of no use, if so."""
+    numbers = cells.plain_numbers(sample, table.decimal)
+    if numbers is None:
+        parsed = [cells.number(cell, table.decimal) for cell in sample]
+        numbers = np.array([value for value in parsed if value is not None])
+        if len(numbers) < len(sample):
+            names = cells.names(sample)
+            texts = names[[value is None for value in parsed]]
+            distinct, present = len(set(names)), len(texts) + int((~np.isnan(numbers)).sum())
+            if name in table.numeric or _are_numbers(texts, distinct, present):
+                return Column(name), ""  # Encoding will name the first cell that is no number.
+            return _categories(name, names), _uselessness(texts, distinct, present)
+    numbers = numbers[np.isfinite(numbers)]
+    if not len(numbers):
+        return Column(name), "empty"
+    return Column(name, float(np.median(numbers))), ""
+
+
+def _are_numbers(texts: np.ndarray, distinct: int, present: int) -> bool:
+    """Whether a column is numbers with faults, given its `texts` among `present` cells."""
+    quantities = [text for text in texts if _QUANTITY.fullmatch(text) and not _DATE.fullmatch(text)]
+    # Doors: 2, 3, 4, "more". A stray word in a column of numbers is rarer than that.
+    few = distinct <= min(_FEW_VALUES, present / 2) and len(texts) >= max(2, present / 20)
+    if few and not any(_FRACTION.search(text) for text in quantities):
+        return False
+    return present - len(texts) + len(quantities) > present / 2
+
+
+def _uselessness(texts: np.ndarray, distinct: int, present: int) -> str:
+    if sum(bool(_DATE.fullmatch(text)) for text in texts) > present / 2:
+        return "dates"
+    return "ids or free text" if distinct > max(_FEW_VALUES, 0.8 * present) else ""
+
+
+def _categories(name: str, names: np.ndarray) -> Column:
+    common = collections.Counter(names).most_common(MAX_CATEGORIES)
+    return Column(name, categories=tuple(sorted(category for category, _ in common)))

@@ -1,0 +1,141 @@
+"""Any of the user's files as a stream of rows, checked from end to end before it is used."""
+
+import collections
+import dataclasses
+import functools
+import hashlib
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from patching_jax.errors import InputError
+from patching_jax.files import encode, formats, images, limits
+from patching_jax.files.rows import UNLABELLED, Rows
+from patching_jax.files.schema import Schema, infer
+from patching_jax.files.table import Options, Table
+
+ImageShape = tuple[int, int, int]
+
+_FRACTION = re.compile(r"[-+]?\d*[.,]\d+")
+
+
+@dataclasses.dataclass(frozen=True)
+class Stream:
+    """A file whose rows can be read any number of times.
+
+    Attributes:
+        path: The file or folder.
+        rows: Reads the rows from the start, in chunks.
+        layout: What the columns mean, or the shape that images are given.
+        counts: The rows of each label, `UNLABELLED` included, in order of appearance.
+        digest: Tells this content from any other.
+        notes: What the user should know about how the file was read.
+        table: The cells, unless the rows are images.
+        label: The position of the labels among the table's columns, if they are there.
+    """
+
+    path: Path
+    rows: Callable[[], Iterator[Rows]]
+    layout: Schema | ImageShape
+    counts: collections.Counter[str]
+    digest: str
+    notes: tuple[str, ...]
+    table: Table | None = None
+    label: int | None = None
+
+    @property
+    def size(self) -> int:
+        """The number of rows."""
+        return self.counts.total()
+
+    @property
+    def classes(self) -> list[str]:
+        """The labels that occur, in order of appearance."""
+        return [name for name in self.counts if name != UNLABELLED]
+
+
+def open_rows(
+    path: Path, options: Options, known: Schema | Sequence[str] | int | None = None
+) -> Stream:
+    """Opens a table or an NPZ file, and reads it once, so that any fault shows before work starts.
+
+    Args:
+        path: The file.
+        options: What the user has said about it.
+        known: The schema of an earlier file, or the names or number of a model's features.
+    """
+    if formats.holds_images(path):
+        raise InputError(f"{path} is a folder or a zip of images, but the model takes a table.")
+    names = known.names if isinstance(known, Schema) else known
+    expected = names if isinstance(names, Sequence) else filter(None, [options.label_column])
+    table = formats.open_table(path, options, list(expected))
+    schema = known if isinstance(known, Schema) else infer(table, options, known)
+    found = encode.match(table, schema, options.label_column)
+    rows = functools.partial(encode.encode, table, schema, found)
+    source = "" if found.label is None else f" in column {table.names[found.label]!r}"
+    counts: collections.Counter[str] = collections.Counter()
+    digest, filled = hashlib.sha256(), 0
+    for chunk in rows():
+        counts.update(chunk.labels)
+        _check_classes(path, counts, source)
+        filled += int(chunk.filled.sum())
+        for part in (chunk.x, chunk.labels):
+            digest.update(repr(part.tolist()).encode() if part.dtype == object else part.tobytes())
+    if not counts:
+        raise InputError(f"{path} has no rows.")
+    notes = [*table.notes, *_look_alikes(counts)]
+    if filled:
+        notes.append(
+            f"Filled {filled:,} empty feature cells of {path.name}: a number with its column's "
+            "median, a category with one that means empty."
+        )
+    if not isinstance(known, Schema):
+        notes += _guesses(path, schema, options, counts)
+    return Stream(path, rows, schema, counts, digest.hexdigest(), tuple(notes), table, found.label)
+
+
+def open_images(path: Path, shape: ImageShape, seed: int | None) -> Stream:
+    """Opens a folder or zip of images, shuffled by `seed`, or else in the order of their paths."""
+    if not formats.holds_images(path):
+        raise InputError(f"{path} is not a folder or a zip of images, which the model takes.")
+    labels = images.list_images(path)
+    digest = hashlib.sha256(repr((str(path.resolve()), labels)).encode()).hexdigest()
+    if seed is not None:
+        pairs = list(labels.items())
+        labels = dict(pairs[i] for i in np.random.default_rng(seed).permutation(len(pairs)))
+    counts = collections.Counter(labels.values())
+    _check_classes(path, counts, " among its folders")
+    rows = functools.partial(images.read_images, path, labels, shape)
+    return Stream(path, rows, shape, counts, digest, tuple(_look_alikes(counts)))
+
+
+def _check_classes(path: Path, counts: collections.Counter[str], source: str) -> None:
+    if len(counts) - (UNLABELLED in counts) > limits.MAX_CLASSES:
+        raise InputError(
+            f"{path} has more classes{source} than the limit of {limits.MAX_CLASSES:,}. "
+            "Are those the labels? See --label_column."
+        )
+
+
+def _guesses(path: Path, schema: Schema, options: Options, labels: Iterable[str]) -> list[str]:
+    """What was assumed about a first file. Raises if the assumed labels are measurements."""
+    notes = [f"Left out column {name!r} ({why})." for name, why in schema.left_out.items()]
+    if schema.label is None or options.label_column:
+        return notes
+    for label in filter(_FRACTION.fullmatch, labels):
+        raise InputError(
+            f"{path}, column {schema.label!r} holds measurements such as {label}, not classes. "
+            "Name the column of labels with --label_column."
+        )
+    return [f"Took the labels from column {schema.label!r} (see --label_column).", *notes]
+
+
+def _look_alikes(labels: Iterable[str]) -> Iterator[str]:
+    first: dict[str, str] = {}
+    for label in labels:
+        other = first.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
+        if other != label and UNLABELLED not in (other, label):
+            yield f"The labels {other!r} and {label!r} look alike, but count as two classes."

@@ -1,0 +1,173 @@
+"""A learner at work on one layer of the base: compiled once, and fed padded NumPy arrays."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from patching_jax import backend, padding
+from patching_jax.auto import learner as auto
+from patching_jax.bases.encoding import Encoded
+from patching_jax.errors import InputError
+from patching_jax.learner import Batch, Inputs, Learner, State, role_key
+from patching_jax.patcher.history import Event
+from patching_jax.patching import schemes, variants
+
+METHODS = ("auto", "ridge", *schemes.PAPER_VARIANTS)
+
+# Learners skip padding, so one size costs little and their slow compilation is paid once.
+UPDATE_ROWS = padding.SIZES[-1]
+
+
+class Lane(NamedTuple):
+    """A learner's state on one layer, and what the shell must know of it.
+
+    Attributes:
+        layer: The layer's name.
+        width: Its number of features.
+        room: The learner's number of features. Zeros make up the difference.
+        state: The learner's state.
+        patched: False while the learner answers exactly as the base does.
+        concept: The active concept.
+        right: The rows that it got right while it was on trial.
+        changes: The drifts and returns that it has found.
+    """
+
+    layer: str
+    width: int
+    room: int
+    state: State
+    patched: bool = False
+    concept: int = 0
+    right: int = 0
+    changes: tuple[Event, ...] = ()
+
+
+class Runner(NamedTuple):
+    """A method and a seed. `classes` is always the number of classes known so far."""
+
+    method: str
+    seed: int
+
+    def start(self, widths: Mapping[str, int], classes: int) -> tuple[Lane, ...]:
+        """A lane for each layer. All have the room of the widest, and so share one compilation."""
+        room = max(widths.values())
+        state = self._init(room, classes)
+        return tuple(Lane(layer, width, room, state) for layer, width in widths.items())
+
+    def template(self, room: int, classes: int) -> State:
+        """The shapes and types of a lane's state."""
+        init = _learner(self.method).init
+        return jax.eval_shape(init, jax.random.key(0), _example(room, classes))
+
+    def grow(self, lane: Lane, classes: int) -> Lane:
+        """`lane` with slots for `classes`: each old array fills the leading corner of a new one."""
+        return lane._replace(state=_fill_corners(self._init(lane.room, classes), lane.state))
+
+    def answer(self, lane: Lane | None, encoded: Encoded, classes: int) -> np.ndarray:
+        """Probabilities `[n, classes]` for at most `UPDATE_ROWS` rows."""
+        rows = len(encoded.probs)
+        if lane is None or not lane.patched:
+            return padding.pad_to(encoded.probs, classes, axis=1)
+        inputs = _inputs(lane, encoded, classes, padding.pad_rows)
+        return np.asarray(_programs(self.method).predict(lane.state, inputs))[:rows, :classes]
+
+    def learn(
+        self, lane: Lane, encoded: Encoded, slots: np.ndarray, classes: int, step: int, origin: int
+    ) -> tuple[Lane, dict[int, int]]:
+        """Update number `step`, on at most `UPDATE_ROWS` rows, of a lane begun at row `origin`.
+
+        Returns:
+            The lane, and the first row of each class now found to be unknown to the base.
+        """
+        pad = functools.partial(padding.pad_to, size=UPDATE_ROWS)
+        batch = _inputs(lane, encoded, classes, pad), pad(slots), pad(np.ones(len(slots), bool))
+        state, info = _programs(self.method).update(lane.state, *batch, np.uint32(self.seed), step)
+        if not isinstance(info, auto.Info):
+            return lane._replace(state=state, patched=True), {}
+        info = jax.device_get(info)
+        changes = [
+            _change(kind, origin + int(row), concept)
+            for kind, row, concept in zip(*info.events, strict=True)
+            if kind != auto.NO_EVENT
+        ]
+        lane = lane._replace(
+            state=state,
+            patched=bool(info.patched),
+            concept=int(info.concept),
+            changes=(*lane.changes, *changes),
+        )
+        first_rows = enumerate(info.new_classes.tolist())
+        return lane, {slot: origin + row for slot, row in first_rows if row >= 0}
+
+    def _init(self, room: int, classes: int) -> State:
+        return _programs(self.method).init(np.uint32(self.seed), _example(room, classes))
+
+
+class _Programs(NamedTuple):
+    init: Callable[..., Any]
+    predict: Callable[..., Any]
+    update: Callable[..., Any]
+
+
+def _learner(method: str) -> Learner:
+    named: dict[str, Callable[[], Learner]] = {"auto": auto.auto, "ridge": auto.ridge}
+    return named[method]() if method in named else variants.patching([method])
+
+
+@functools.cache
+def _programs(method: str) -> _Programs:
+    learner = _learner(method)
+
+    def init(seed: int, example: Inputs) -> State:
+        state = learner.init(role_key(jax.random.key(seed), "init"), example)
+        # A weakly typed leaf would cost a second compilation once an update or a load firms it.
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf, leaf.dtype), state)
+
+    def predict(state: State, inputs: Inputs) -> jax.Array:
+        return learner.predict(state, inputs).probs[0]
+
+    def update(
+        state: State, inputs: Inputs, labels: jax.Array, labelled: jax.Array, seed: int, step: int
+    ) -> tuple[State, Any]:
+        key = jax.random.fold_in(role_key(jax.random.key(seed), "update"), step)
+        # Nobody tells a user's stream where the drift is: it is taken to lie before the first row.
+        drifted = jnp.array(True) if learner.needs_change_point else None
+        return learner.update(state, Batch(inputs, labels, labelled, drifted), key)
+
+    # The old state is not donated: an error or an interrupt must leave it usable.
+    return _Programs(backend.jit(init), backend.jit(predict), backend.jit(update))
+
+
+def _inputs(lane: Lane, encoded: Encoded, classes: int, pad: Callable[..., Any]) -> Inputs:
+    features, slots = encoded.features[lane.layer], padding.capacity(classes)
+    if features.shape[1] != lane.width:
+        raise InputError(
+            f"The base gives {features.shape[1]} features a row, where it gave {lane.width} before."
+        )
+    active: Any = np.arange(slots) < classes
+    features, probs = (
+        padding.pad_to(features, lane.room, 1),
+        padding.pad_to(encoded.probs, slots, 1),
+    )
+    return Inputs(pad(features), pad(probs), active)
+
+
+def _example(width: int, classes: int) -> Inputs:
+    slots = padding.capacity(classes)
+    parts: Any = np.zeros((1, width), "f"), np.zeros((1, slots), "f"), np.ones(slots, bool)
+    return Inputs(*parts)
+
+
+@jax.jit
+def _fill_corners(new: State, old: State) -> State:
+    return jax.tree.map(lambda a, b: jax.lax.dynamic_update_slice(a, b, (0,) * a.ndim), new, old)
+
+
+def _change(kind: int, row: int, concept: int) -> Event:
+    if kind == auto.RETURN:
+        return Event("return", row, f"Concept {concept} is back.")
+    return Event("drift", row, f"The stream has drifted; concept {concept} is active.")

@@ -1,0 +1,240 @@
+"""`Patcher`: a frozen classifier and the patches that repair it."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from patching_jax import padding, validation
+from patching_jax.bases import encoding
+from patching_jax.bases.encoding import Encoded
+from patching_jax.bases.protocol import Base
+from patching_jax.classes import Label, check_classes, check_labels, check_some_labels, to_slots
+from patching_jax.errors import InputError, check_choice
+from patching_jax.patcher import file as patcher_file
+from patching_jax.patcher import querying
+from patching_jax.patcher import state as patcher_state
+from patching_jax.patcher.candidates import METHODS, UPDATE_ROWS, Runner
+from patching_jax.patcher.history import Event, Status
+from patching_jax.patcher.state import PatcherState
+from patching_jax.storage.state import Origin
+from patching_jax.validation import Layout, Rows
+
+
+class Patcher:
+    """Repairs a trained classifier as labels arrive, and never changes it.
+
+    Rows are NumPy arrays, JAX arrays or data frames `[n, ...]`; labels are text or whole numbers.
+    Bad input raises a `ValueError`. A call that raises or is interrupted changes nothing.
+
+    Args:
+        base: What `from_flax`, `from_function`, `from_onnx` or `resnet18` returns.
+        classes: The names of the base's outputs, in order. By default 0, 1, 2 and so on.
+        method: `"auto"`, `"ridge"`, or a variant of the paper's such as `"incl_noee"`.
+        seed: Fixes every random choice.
+        columns: The columns to take from data frames, in the base's order. By default those that
+            the base names, or else those of the first frame that is learned from.
+
+    Attributes:
+        base: The base.
+        extra: JSON values of your own, which are saved and loaded with the state.
+    """
+
+    def __init__(
+        self,
+        base: Base,
+        classes: Sequence[Any] | None = None,
+        method: str = "auto",
+        seed: int = 0,
+        columns: Sequence[str] | None = None,
+    ) -> None:
+        _check_base(base)
+        check_choice("method", method, METHODS)
+        if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**31:
+            raise InputError(f"The seed must be a whole number from 0 to 2**31 - 1, not {seed!r}.")
+        names = () if classes is None else check_classes(classes)
+        columns = getattr(base, "columns", None) if columns is None else columns
+        layout = Layout()
+        if columns is not None:
+            layout = Layout((len(columns),), validation.check_columns(columns))
+        self.base = base
+        self.extra: dict[str, Any] = {}
+        self._state = PatcherState(Runner(method, int(seed)), layout, names, len(names))
+        self._origin: Origin | None = None
+
+    def __repr__(self) -> str:
+        status = self.status()
+        return f"<Patcher {self.method}: {status.rows:,} labelled rows, patched={status.patched}>"
+
+    @property
+    def method(self) -> str:
+        """The method's name."""
+        return self._state.runner.method
+
+    @property
+    def columns(self) -> tuple[str, ...] | None:
+        """The columns taken from data frames, once they are known."""
+        return self._state.layout.columns
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The class of each column of `predict_proba`. New classes are appended as they come."""
+        if not self._state.classes:
+            raise AttributeError("classes_ is unknown until partial_fit, unless classes is given.")
+        return np.array(self._state.classes)
+
+    @property
+    def events_(self) -> tuple[Event, ...]:
+        """What has happened, in the order in which it was found."""
+        return self._state.events
+
+    def status(self) -> Status:
+        """The accuracy beside the base's, the active concept and the engagement layer."""
+        lane, tally = self._state.leader, self._state.tally
+        if lane is None:
+            return tally.status(False, 0, getattr(self.base, "layer", None))
+        return tally.status(lane.patched, lane.concept, lane.layer)
+
+    def predict_proba(self, x: Any) -> np.ndarray:
+        """Probabilities `[n, len(classes_)]`."""
+        state = self._state
+        rows, _ = validation.check_rows(x, state.layout)
+        lane = state.leader
+        layers = [lane.layer] if lane and lane.patched else []
+        answers = [
+            _named(state, encoded).answer(encoded) for _, encoded in self._encode(rows, layers)
+        ]
+        return _joined(answers, len(state.classes))
+
+    def predict(self, x: Any) -> np.ndarray:
+        """The likeliest class `[n]` of each row."""
+        probs = self.predict_proba(x)
+        names = np.array(self._state.classes or range(probs.shape[1]))
+        return names[probs.argmax(1)] if len(probs) else names[:0]
+
+    def score(self, x: Any, y: Any) -> float:
+        """The share of the rows that are predicted as labelled. Nothing is learned."""
+        predicted = self.predict(x).tolist()
+        labels = check_labels(y, len(predicted))
+        if not labels:
+            raise InputError("There are no rows to score.")
+        slots, _ = to_slots([*predicted, *labels], (), limit=2 * len(labels))
+        return float(np.mean(slots[: len(labels)] == slots[len(labels) :]))
+
+    def partial_fit(self, x: Any, y: Any, classes: Sequence[Any] | None = None) -> Self:
+        """Learns from rows in stream order. Unknown `classes` are appended ahead of their rows."""
+        self._follow(x, y, None, () if classes is None else check_classes(classes))
+        return self
+
+    def predict_then_fit(
+        self, x: Any, y: Any, labelled: Any = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`predict_proba` and then `partial_fit`, for one pass of the base.
+
+        Args:
+            x: The rows.
+            y: Their labels.
+            labelled: `[n]` bool, the rows to learn from. The labels of the others are ignored.
+
+        Returns:
+            The patcher's probabilities and the base's, each `[n, c]` for the classes known before.
+        """
+        return self._follow(x, y, labelled, ())
+
+    def query(self, x: Any, budget: int) -> np.ndarray:
+        """The indices of the `budget` rows most worth labelling, the best first."""
+        state = self._state
+        rows, _ = validation.check_rows(x, state.layout)
+        budget = validation.check_budget(budget, len(rows))
+        if budget == 0:
+            return np.zeros(0, np.intp)
+        lane = state.leader
+        layer = lane.layer if lane else encoding.candidates(self.base, rows)[0]
+        # After a drift the base is confidently wrong, so only a patch's doubt counts.
+        patched = lane is not None and lane.patched
+        weights = querying.doubt(self.predict_proba(rows)) if patched else np.ones(len(rows), "f")
+
+        def features_of(indices: np.ndarray) -> np.ndarray:
+            return encoding.encode(self.base, encoding.take(rows, indices), [layer]).features[layer]
+
+        return querying.choose(weights, features_of, budget)
+
+    def rollback(self) -> Self:
+        """Drops every patch, and answers as the base does. Later labels start afresh."""
+        self._state = patcher_state.roll_back(self._state)
+        return self
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the whole state to one file, atomically. A second writer is refused."""
+        self._origin = patcher_file.save(
+            Path(path), self._origin, self._state, self.base, self.extra
+        )
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], base: Base | None = None) -> Self:
+        """The patcher saved at `path`, on its own `base`, unless the state holds that too."""
+        if base is not None:
+            _check_base(base)
+        loaded = patcher_file.load(Path(path), base)
+        patcher = cls(loaded.base)
+        patcher._state, patcher.extra, patcher._origin = loaded.state, loaded.extra, loaded.origin
+        return patcher
+
+    def _encode(self, rows: Rows, layers: Sequence[str]) -> Iterator[tuple[slice, Encoded]]:
+        for piece in padding.pieces(len(rows), UPDATE_ROWS):
+            yield piece, encoding.encode(self.base, encoding.take(rows, piece), layers)
+
+    def _follow(
+        self, x: Any, y: Any, labelled: Any, announced: Sequence[Label]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Answers every row from the state as it is, and replaces the state only at the end."""
+        before = after = self._state
+        rows, layout = validation.check_rows(x, before.layout)
+        mask, labels = check_some_labels(y, labelled, len(rows))
+        layers = [lane.layer for lane in before.lanes]
+        if labels and not layers:
+            layers = list(encoding.candidates(self.base, rows))
+        answers, base_answers = [], []
+        slots = np.zeros(len(rows), np.int32)
+        for piece, encoded in self._encode(rows, layers):
+            before = _named(before, encoded)
+            if labels and piece.start == 0:
+                _, classes = to_slots(announced, before.classes)
+                slots[mask], classes = to_slots(labels, classes)
+                after = patcher_state.add_classes(before._replace(layout=layout), classes, labels)
+            answers.append(before.answer(encoded))
+            base_answers.append(padding.pad_to(encoded.probs, len(before.classes), axis=1))
+            if (chosen := mask[piece]).any():
+                given = answers[-1].argmax(1)[chosen]
+                after = patcher_state.learn(
+                    after, encoded.part(chosen), slots[piece][chosen], given
+                )
+        self._state = after
+        return _joined(answers, len(before.classes)), _joined(base_answers, len(before.classes))
+
+
+def _check_base(base: Any) -> None:
+    if isinstance(base, str) or not callable(getattr(base, "encode", None)):
+        raise InputError(
+            f"A {type(base).__name__} is not a base. "
+            "Wrap the model with from_flax, from_function or from_onnx."
+        )
+
+
+def _named(state: PatcherState, encoded: Encoded) -> PatcherState:
+    """`state` with a class for each of the base's outputs."""
+    outputs = encoded.probs.shape[1]
+    if not state.classes:
+        return state._replace(classes=tuple(range(outputs)), outputs=outputs)
+    if outputs != state.outputs:
+        raise InputError(
+            f"The base has {outputs} outputs, but classes names {state.outputs}. It must name each "
+            "output, in order; further classes are added when their labels come."
+        )
+    return state
+
+
+def _joined(parts: Sequence[np.ndarray], classes: int) -> np.ndarray:
+    return np.concatenate(parts) if parts else np.zeros((0, classes), np.float32)

@@ -1,0 +1,147 @@
+"""All that a `Patcher` has learned, as one immutable value, and how labels change it.
+
+With several candidate layers, each gets a lane of its own. The lane with the most right answers
+leads, and the others are dropped once they have had a fair trial.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from patching_jax import padding
+from patching_jax.bases.encoding import Encoded
+from patching_jax.classes import Label
+from patching_jax.patcher.candidates import Lane, Runner
+from patching_jax.patcher.history import Event, Tally
+from patching_jax.validation import Layout
+
+# Early layers learn slowly and end higher, so a short trial would favour the late ones.
+TRIAL_ROWS = 1000
+_CLEAR_LEAD = 3  # Standard deviations.
+_FIRST_STEP = 64
+
+
+class PatcherState(NamedTuple):
+    """The state of a `Patcher`.
+
+    Attributes:
+        runner: The method and the seed.
+        layout: What rows look like.
+        classes: The class of each probability column; empty until they are known.
+        outputs: How many of them the base has.
+        lanes: None before the first label, one for each layer on trial, and then the winner.
+        step: The updates so far, from which their keys derive.
+        origin: The labelled rows before the lanes began.
+        tried: The rows of the trial that some lane has answered with its patch.
+        reported: How many of the leader's changes are among the events.
+        events: What has happened.
+        tally: The right answers.
+    """
+
+    runner: Runner
+    layout: Layout
+    classes: tuple[Label, ...]
+    outputs: int
+    lanes: tuple[Lane, ...] = ()
+    step: int = 0
+    origin: int = 0
+    tried: int = 0
+    reported: int = 0
+    events: tuple[Event, ...] = ()
+    tally: Tally = Tally()
+
+    @property
+    def leader(self) -> Lane | None:
+        """The lane that answers. The paper's first choice wins a tie."""
+        return max(self.lanes, key=lambda lane: lane.right, default=None)
+
+    def answer(self, encoded: Encoded) -> np.ndarray:
+        """Probabilities `[n, classes]`."""
+        return self.runner.answer(self.leader, encoded, len(self.classes))
+
+    def noting(self, *events: Event) -> "PatcherState":
+        """The state with further events."""
+        return self._replace(events=(*self.events, *events))
+
+
+def add_classes(
+    state: PatcherState, classes: tuple[Label, ...], labels: Sequence[Label]
+) -> PatcherState:
+    """`state` with `classes`, which begin with its own, before it learns from `labels`."""
+    lanes = state.lanes
+    if padding.capacity(len(classes)) > padding.capacity(len(state.classes)):
+        lanes = tuple(state.runner.grow(lane, len(classes)) for lane in lanes)
+    events = [
+        _new_class(name, state.tally.rows + (labels.index(name) if name in labels else 0))
+        for name in classes[len(state.classes) :]
+    ]
+    return state._replace(classes=classes, lanes=lanes).noting(*events)
+
+
+def learn(
+    state: PatcherState, encoded: Encoded, slots: np.ndarray, answers: np.ndarray
+) -> PatcherState:
+    """`state` after one or more labelled rows, which it had answered with the slots `answers`."""
+    if not state.lanes:
+        widths = {layer: features.shape[1] for layer, features in encoded.features.items()}
+        lanes = state.runner.start(widths, len(state.classes))
+        state = state._replace(lanes=lanes, origin=state.tally.rows)
+    # The first labels go in small steps, so that even a single batch tests the layers.
+    young = len(state.lanes) > 1 and state.tally.rows - state.origin < TRIAL_ROWS
+    for piece in padding.pieces(len(slots), _FIRST_STEP if young else len(slots)):
+        part, labels = encoded.part(piece), slots[piece]
+        tally = state.tally.add(answers[piece] == labels, part.probs.argmax(1) == labels)
+        state = _judge(state._replace(tally=tally), part, labels)
+        state = _update(state, part, labels)
+    return state
+
+
+def roll_back(state: PatcherState) -> PatcherState:
+    """`state` without its patches. Classes, events and the tally stay."""
+    event = Event("rollback", state.tally.rows, "Rolled back to the base.")
+    return state._replace(lanes=(), step=0, tried=0, reported=0).noting(event)
+
+
+def _judge(state: PatcherState, encoded: Encoded, slots: np.ndarray) -> PatcherState:
+    """Tests the lanes on rows that they have not learned, and ends the trial when it is due."""
+    if len(state.lanes) == 1 or not any(lane.patched for lane in state.lanes):
+        return state
+
+    def scored(lane: Lane) -> Lane:
+        answers = state.runner.answer(lane, encoded, len(state.classes)).argmax(1)
+        return lane._replace(right=lane.right + int((answers == slots).sum()))
+
+    state = state._replace(lanes=tuple(map(scored, state.lanes)), tried=state.tried + len(slots))
+    *_, second, first = sorted(lane.right for lane in state.lanes)
+    # A sign test. Two lanes cannot differ on more rows than they got wrong between them.
+    clear = first - second > _CLEAR_LEAD * math.sqrt(2 * state.tried - first - second)
+    if state.tried < TRIAL_ROWS and not clear:
+        return state
+    winner = state.leader
+    assert winner is not None
+    scores = ", ".join(f"{lane.layer} {lane.right / state.tried:.1%}" for lane in state.lanes)
+    detail = f"Layer {winner.layer} won on {state.tried} rows: {scores}."
+    return state._replace(lanes=(winner,)).noting(Event("layer", state.tally.rows, detail))
+
+
+def _update(state: PatcherState, encoded: Encoded, slots: np.ndarray) -> PatcherState:
+    results = [
+        state.runner.learn(lane, encoded, slots, len(state.classes), state.step, state.origin)
+        for lane in state.lanes
+    ]
+    state = state._replace(lanes=tuple(lane for lane, _ in results), step=state.step + 1)
+    assert state.leader is not None
+    # Lanes find the same changes at their own pace. Counting tells each once, whoever leads.
+    changes = state.leader.changes[state.reported :]
+    untrained = [
+        _new_class(state.classes[slot], row)
+        for slot, row in results[0][1].items()
+        if slot < state.outputs  # The others were told when their names first came.
+    ]
+    return state._replace(reported=state.reported + len(changes)).noting(*changes, *untrained)
+
+
+def _new_class(name: Label, row: int) -> Event:
+    return Event("new_class", row, f"The base does not know the class {name!r}.")

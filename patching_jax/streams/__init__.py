@@ -1,1 +1,0 @@
-"""Data sets, drift scenarios, and readers for users' files."""

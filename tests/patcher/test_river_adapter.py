@@ -1,0 +1,39 @@
+import pytest
+
+from patching_jax.patcher.river_adapter import to_river
+from patching_jax.patcher.shell import Patcher
+
+evaluate = pytest.importorskip("river.evaluate", reason="needs the extra river")
+metrics = pytest.importorskip("river.metrics")
+
+
+def as_dicts(x):
+    """Only the first row has its keys in the base's order."""
+    rows = [{f"x{i}": value for i, value in enumerate(row)} for row in x.tolist()]
+    return [rows[0], *(dict(sorted(row.items())) for row in rows[1:])]
+
+
+@pytest.mark.parametrize(("batch_size", "rows"), [(1, 20), (25, 200)])
+def test_river_measures_what_a_plain_loop_does(blobs, batch_size, rows):
+    x, y = blobs.drifted(rows, 0)
+    plain, wrapped = (Patcher(blobs.base(), blobs.names) for _ in range(2))
+    for start in range(0, rows, batch_size):
+        plain.partial_fit(x[start : start + batch_size], y[start : start + batch_size])
+    stream = zip(as_dicts(x), y.tolist(), strict=True)
+    model = to_river(wrapped, batch_size)
+    accuracy = evaluate.progressive_val_score(stream, model, metrics.Accuracy())
+    assert accuracy.get() == pytest.approx(plain.status().accuracy)
+    assert wrapped.status() == plain.status()
+    expected = dict(zip(blobs.names, plain.predict_proba(x[:1])[0], strict=True))
+    assert model.predict_proba_one(as_dicts(x)[0]) == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_bad_row_does_not_spoil_its_batch(blobs):
+    x, y = blobs.original(2, 0)
+    first, second = as_dicts(x)
+    model = to_river(Patcher(blobs.base(), blobs.names), batch_size=2)
+    model.learn_one(first, y[0])
+    with pytest.raises(ValueError, match="column 'x3'"):
+        model.learn_one({**second, "x3": float("nan")}, y[1])
+    model.learn_one(second, y[1])
+    assert model.patcher.status().rows == 2

@@ -1,0 +1,97 @@
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from patching_jax import padding, validation
+from patching_jax.classes import check_classes, check_labels, to_slots
+from patching_jax.errors import InputError
+from patching_jax.validation import Layout
+
+
+@given(st.permutations(range(12)))
+def test_columns_are_picked_by_name_and_extra_ones_ignored(order):
+    frame = pd.DataFrame(np.arange(24).reshape(2, 12)).add_prefix("x")
+    _, layout = validation.check_rows(frame, Layout())
+    rows, _ = validation.check_rows(frame.iloc[:, order].assign(note=None), layout)
+    pd.testing.assert_frame_equal(rows, frame)
+
+
+@pytest.mark.parametrize(
+    ("x", "message"),
+    [
+        (np.array([[0, 1], [2, np.nan]], np.float16), "row 1, column 1"),
+        ([[0, -np.inf]], "row 0, column 1"),
+        ([[1e39, 0]], "too large for float32 in row 0, column 0"),
+        ([[1, None]], "row 0, column 1"),
+        (pd.DataFrame({"a": [1, 2], "b": ["u", None]}), "row 1, column 'b'"),
+        (pd.DataFrame({"a": pd.array([1, None], "Int64"), "b": 0}), "row 1, column 'a'"),
+        (pd.DataFrame([[1, 2]], columns=["a", "a"]), "'a' occurs more than once"),
+        (np.ma.masked_equal([[0, 1]], 1), "masked"),
+        ([1, 2], "for a single row"),
+        (3, "must have the shape"),
+        ([[1, 2], [3]], "array of numbers"),
+        ([["a", "b"]], "Pass text in a data frame"),
+        ([[1j, 2]], "complex"),
+        (np.zeros((2, 3)), r"shape \[3\], not \[2\]"),
+    ],
+)
+def test_bad_rows_are_named(x, message):
+    with pytest.raises(InputError, match=message):
+        validation.check_rows(x, Layout((2,)))
+
+
+def test_pixels_keep_their_type_and_narrow_floats_are_widened():
+    assert validation.check_rows(np.zeros((1, 2, 2), np.uint8), Layout())[0].dtype == np.uint8
+    assert validation.check_rows(jnp.zeros((1, 2), jnp.bfloat16), Layout())[0].dtype == np.float32
+
+
+@pytest.mark.parametrize(
+    "y", [[3, 7], np.array([3.0, 7.0]), jnp.array([[3], [7]]), pd.Series([3, 7], index=[9, 0])]
+)
+def test_labels_become_plain_values(y):
+    assert [repr(label) for label in check_labels(y, 2)] == ["3", "7"]
+
+
+@pytest.mark.parametrize(
+    ("y", "message"),
+    [
+        ([1], "2 rows, but y has 1"),
+        ([1, np.nan], r"y\[1\] is missing"),
+        (["a", None], r"y\[1\] is missing"),
+        ([0.5, 1], "whole number"),
+        ([np.inf, 1], "whole number"),
+        (np.eye(2), "list of labels"),
+        ("ab", "list of labels"),
+    ],
+)
+def test_bad_labels_are_named(y, message):
+    with pytest.raises(InputError, match=message):
+        check_labels(y, 2)
+
+
+@given(st.lists(st.integers(), unique=True), st.lists(st.integers(-3, 3)))
+def test_known_classes_keep_their_slots(known, labels):
+    slots, classes = to_slots(labels, known)
+    assert list(classes[: len(known)]) == known
+    assert [classes[slot] for slot in slots] == labels
+    assert len(classes) == len({*known, *labels})
+
+
+@pytest.mark.parametrize(
+    ("classes", "message"),
+    [([1, "1"], "mix text"), ([1, 1.0], "more than once"), ({1, 2}, "in order"), (3, "list")],
+)
+def test_bad_classes_are_named(classes, message):
+    with pytest.raises(InputError, match=message):
+        check_classes(classes)
+
+
+@given(st.integers(0, 5000))
+def test_padded_pieces_have_few_sizes_and_hold_every_row(rows):
+    values = np.arange(1, rows + 1)
+    padded = [padding.pad_rows(values[piece]) for piece in padding.pieces(rows)]
+    assert {len(piece) for piece in padded} <= set(padding.SIZES)
+    assert [value for piece in padded for value in piece if value] == values.tolist()
