@@ -11,6 +11,7 @@ import pandas as pd
 from absl import flags
 
 import patching_jax
+from experiments import store
 from patching_jax import progress
 from patching_jax.adapt import active, simulator
 from patching_jax.adapt import metrics as adapt_metrics
@@ -20,7 +21,7 @@ from patching_jax.cli import command
 from patching_jax.datasets import uci
 from patching_jax.errors import InputError, check_choice
 from patching_jax.report import adapt_tables, outputs, page
-from patching_jax.storage import atomic, cache, trees
+from patching_jax.storage import trees
 
 
 class Cell(NamedTuple):
@@ -70,16 +71,15 @@ def measure(
     values: flags.FlagValues, cell: Cell, method: str, penalties: Penalties | None = None
 ) -> adapt_study.Outcome:
     """`adapt_study.measure`, kept in --out for --resume."""
+    runs = store.Store(Path(values.out, "runs"), store.ARRAYS)
     data = trees.digest(cell.task.rows), cell.dataset
-    run = dataclasses.asdict(cell.setup), method, penalties, values.seeds
-    path = Path(values.out, "runs", f"{cache.key([patching_jax.__version__, data, run])}.npz")
-    if not (values.resume and path.is_file()):
+    config = patching_jax.__version__, data, dataclasses.asdict(cell.setup), penalties, values.seeds
+    if not (values.resume and runs.has(method, config)):
         trace, used = adapt_study.measure(cell.task, cell.setup, method, values.seeds, penalties)
-        with atomic.replacing(path) as scratch, scratch.open("wb") as file:
-            np.savez_compressed(file, penalties=json.dumps(used), **trace._asdict())
-    with np.load(path) as kept:
-        numbers = json.loads(kept["penalties"].item())
-        trace = active.Trace(*map(kept.get, active.Trace._fields))
+        runs.write(method, config, {"penalties": json.dumps(used), **trace._asdict()})
+    kept = runs.read(method, config)
+    numbers = json.loads(kept["penalties"].item())
+    trace = active.Trace(*map(kept.get, active.Trace._fields))
     return adapt_study.Outcome(trace, numbers and Penalties(*numbers))
 
 

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 import pandas as pd
 
 from experiments.study import Scale, Study, family
+from experiments.sweep import Cell
 from patching_jax.datasets import nist
-from patching_jax.evaluation.sweep import Cell
 from patching_jax.report import study
 from patching_jax.report.study import MEASURES, STREAM, Section
 

@@ -8,12 +8,20 @@ from typing import Any
 import pandas as pd
 from absl import flags
 
+import patching_jax
+from experiments import store
 from patching_jax.cli import command
 from patching_jax.datasets import datasets
 from patching_jax.datasets.images import ImageSet
 from patching_jax.evaluation.trials import Trial
 from patching_jax.report import outputs
 from patching_jax.storage import atomic
+
+# Flags that only choose rows, which then say what they are. Any other flag is a setting.
+_IN_THE_ROWS = {
+    *("out", "seeds", "first_seed", "scenarios", "bases", "rivals", "parts", "label_delay"),
+    *("stream", "checks", "streams", "first_stream"),
+}
 
 
 def define(values: flags.FlagValues, scenarios: Sequence[str] = (), bases: str = "fc,cnn") -> None:
@@ -60,14 +68,21 @@ def grid(values: flags.FlagValues) -> Iterator[tuple[str, str]]:
 def add(values: flags.FlagValues, name: str, table: pd.DataFrame, **cell: str) -> pd.DataFrame:
     """Stores one `cell` of the table `name`, and rewrites and returns `name.csv` with all so far.
 
-    So a grid, and its seeds, can be split over commands that share one `--out`.
+    So a grid, and its seeds, can be split over commands that share one `--out`. Cells that were
+    run with other settings stay in the store, but out of the table.
     """
     out = command.output_directory(values.out)
-    folder = command.output_directory(str(out / "cells" / values.scale / name))
+    cells = store.Store(out / "cells" / values.scale / name, store.TABLE)
+    config = {flag: values[flag].value for flag in values if flag not in _IN_THE_ROWS}
+    config["version"] = patching_jax.__version__
+    if "seed" not in table:
+        config["first_seed"] = values.first_seed
     labelled = table.assign(**cell)[[*cell, *table.columns]]
     for seed, rows in labelled.groupby("seed") if "seed" in table else [("all", labelled)]:
-        atomic.write(folder / f"{'-'.join(cell.values())}-{seed}.csv", outputs.to_csv(rows))
-    whole = pd.concat(map(pd.read_csv, sorted(folder.glob("*.csv"))), ignore_index=True)
+        cells.write(f"{'-'.join(cell.values())}-{seed}", config, rows)
+    whole = pd.concat((cells.read(each, config) for each in cells.names(config)), ignore_index=True)
+    if others := cells.others(config):
+        print(f"{name}.csv leaves out the cells that were run with other settings ({others}).")
     atomic.write(out / f"{name}.csv", outputs.to_csv(whole))
     return whole
 

@@ -11,11 +11,12 @@ import jax
 import pandas as pd
 from absl import flags
 
+from experiments import store
+from experiments.sweep import Cell, Sweep
 from patching_jax.cli import cluster, command
 from patching_jax.datasets import datasets, scenarios
 from patching_jax.datasets.images import ImageSet
 from patching_jax.errors import InputError, check_choice
-from patching_jax.evaluation.sweep import Cell, Sweep
 from patching_jax.evaluation.trials import Trial
 from patching_jax.networks import architectures, training
 from patching_jax.report import outputs, study, tables
@@ -155,7 +156,7 @@ def _run(definition: Study, values: flags.FlagValues) -> None:
         data = datasets.load(name, folder)
         return data.sample(rows) if rows else data
 
-    sweep = Sweep(cells, out / "cells", load)
+    sweep = Sweep(cells, store.Store(out / "cells", store.VALUES), load)
     sweep.pending()  # Missing data is refused before hours are spent on the rest.
     sweep.run(shard, outputs.versions())
     if jax.process_index() > 0:

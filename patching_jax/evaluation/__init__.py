@@ -1,1 +1,1 @@
-"""Test-then-train evaluation, metrics, statistics and sweeps."""
+"""Test-then-train evaluation, trials and metrics."""

@@ -43,6 +43,20 @@ def test_cells_add_up_to_one_table_and_a_repeated_cell_replaces_itself(tmp_path)
     assert (tmp_path / "table.csv").read_text() == "base,acc\ncnn,2\nfc,3\n"
 
 
+def test_cells_with_other_settings_stay_out_of_the_table(tmp_path, capsys):
+    def add(flag, base):
+        values = flags.FlagValues()
+        auto_study.define(values)
+        values(["study", f"--out={tmp_path}", flag])
+        table = pd.DataFrame({"seed": auto_study.seeds(values)[:1]})
+        return auto_study.add(values, "table", table, base=base).to_numpy().tolist()
+
+    add("--base_seed=0", "fc")
+    assert add("--base_seed=1", "cnn") == [["cnn", 0]]
+    assert "other settings (1)" in capsys.readouterr().out
+    assert add("--first_seed=5", "fc") == [["fc", 0], ["fc", 5]]
+
+
 def test_the_plot_shows_the_mean_of_each_method_against_labels_in_percent():
     rows = [
         ("flip", "fc", 0, method, fraction, 50 * fraction + seed)

@@ -1,13 +1,7 @@
-"""Sweeps that can be stopped, resumed and split: each finished cell is one atomic file.
-
-A file's name holds a hash of its cell's configuration and of its data, so that nothing computed
-under another configuration is ever read.
-"""
+"""Trials as cells of a store, which shards divide and several hosts compute together."""
 
 import dataclasses
-import json
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -16,11 +10,12 @@ import pandas as pd
 from jax.experimental import multihost_utils
 
 import patching_jax
+from experiments.store import Store
 from patching_jax.datasets.images import ImageSet
 from patching_jax.evaluation import metrics, trials
 from patching_jax.evaluation.prequential import Scores
 from patching_jax.networks import training
-from patching_jax.storage import atomic, cache
+from patching_jax.storage import cache
 
 
 class Cell(NamedTuple):
@@ -52,19 +47,19 @@ class Sweep(NamedTuple):
     """The cells of a study, where they are kept, and how a cell's data is loaded."""
 
     cells: Sequence[Cell]
-    folder: Path
+    store: Store
     load: Callable[[str, int | None], ImageSet]
 
     def pending(self) -> list[Cell]:
         """The cells that have no file yet."""
-        return [cell for cell in self.cells if not self._path(cell).is_file()]
+        return [cell for cell in self.cells if not self.store.has(*self._key(cell))]
 
     def run(self, shard: tuple[int, int], versions: Mapping[str, str]) -> None:
         """Computes the unfinished cells of part `i` of `n`, and stores `versions` with each."""
         index, count = shard
         own = self.cells[index::count]
         # Hosts must agree on what is left, so all follow the one that writes.
-        done = np.array([self._path(cell).is_file() for cell in own], np.int32)
+        done = np.array([self.store.has(*self._key(cell)) for cell in own], np.int32)
         if jax.process_count() > 1:
             done = multihost_utils.broadcast_one_to_all(done)
         for number, (cell, skip) in enumerate(zip(own, done, strict=True), 1):
@@ -73,11 +68,11 @@ class Sweep(NamedTuple):
                 continue
             content = _compute(cell, self.load(cell.dataset, cell.rows)) | {"versions": versions}
             if jax.process_index() == 0:
-                atomic.write(self._path(cell), json.dumps(content))
+                self.store.write(*self._key(cell), content)
 
     def read(self) -> tuple[pd.DataFrame, pd.DataFrame, list[dict[str, Any]]]:
         """Of all cells: metrics by seed, curves as means over seeds, and configurations."""
-        stored = [json.loads(self._path(cell).read_text()) for cell in self.cells]
+        stored = [self.store.read(*self._key(cell)) for cell in self.cells]
         results, curves = (
             pd.concat(
                 pd.DataFrame(dict(cell.labels) | content.pop(table))
@@ -87,8 +82,8 @@ class Sweep(NamedTuple):
         )
         return results, curves, stored
 
-    def _path(self, cell: Cell) -> Path:
-        return self.folder / f"{cell.name}-{self.load(cell.dataset, cell.rows).digest[:10]}.json"
+    def _key(self, cell: Cell) -> tuple[str, dict[str, Any]]:
+        return cell.name, cell.config | {"data": self.load(cell.dataset, cell.rows).digest}
 
 
 def _compute(cell: Cell, data: ImageSet) -> dict[str, Any]:
