@@ -1,7 +1,7 @@
 """Class names, and the slots that hold them in a learner's arrays."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -60,6 +60,13 @@ def to_slots(
             "Give the labels and the classes the same type."
         )
     return np.array([slots[label] for label in labels], np.int32), tuple(slots)
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """The distinct `names` as scikit-learn sorts labels: by value if all are numbers."""
+    texts = sorted(set(names))
+    values = pd.to_numeric(texts, errors="coerce")
+    return texts if np.isnan(values).any() else [texts[i] for i in values.argsort(kind="stable")]
 
 
 def _as_label(value: Any, where: str) -> Label:

@@ -65,14 +65,14 @@ def run(values: flags.FlagValues) -> None:
             session.require_labels(current.stream)
         else:
             current = session.begin(asked)
-        outcome = follow.follow(current, values.batch_size, out / "predictions.csv")
+        card = follow.follow(current, values.batch_size, out / "predictions.csv")
         with sheets.writing(out / "events.csv", repair.Finding._fields) as write:
-            write(outcome.findings)
+            write(card.findings)
         notes = [current.origin, *current.notes]
         used = {"method": current.patcher.method, "seed": current.seed, "state": str(asked.state)}
         config = {"verb": "repair", **values.flag_values_dict(), **used, "notes": notes}
-        tables = follow.tables(outcome, current.seed)
-        outputs.write_results(out, tables, config, repair.render(asked.stream.name, outcome, notes))
+        tables = follow.tables(card, current.seed)
+        outputs.write_results(out, tables, config, repair.render(asked.stream.name, card, notes))
         # The state goes last: if anything fails before, the same command can be run again.
         current.save(asked)
     results = tables["results"][["method", "avg_acc", "final_acc"]].itertuples(index=False)
@@ -80,9 +80,9 @@ def run(values: flags.FlagValues) -> None:
     stream_flags.tell(
         [
             *notes,
-            f"Scored {outcome.labelled.sum():,} rows in batches of {values.batch_size:,}.\n",
+            f"Scored {card.labelled.sum():,} rows in batches of {values.batch_size:,}.\n",
             outputs.text_table(("method", "average (%)", "last 5 batches (%)"), lines),
-            f"\n{repair.count_events(outcome.findings)}",
+            f"\n{repair.count_events(card.findings)}",
             f"Report: {out / 'report.html'}",
             f"Carry on with --state={asked.state}",
         ]

@@ -7,7 +7,7 @@ import numpy as np
 
 from patching_jax.errors import InputError
 from patching_jax.files import cells
-from patching_jax.files.rows import UNLABELLED, Rows
+from patching_jax.files.rows import UNLABELLED, Records
 from patching_jax.files.schema import Schema, find, locate, missing
 from patching_jax.files.table import Chunk, Table
 
@@ -39,7 +39,7 @@ def match(table: Table, schema: Schema, label_column: str | None = None) -> Matc
     return Match(features, label)
 
 
-def encode(table: Table, schema: Schema, found: Match) -> Iterator[Rows]:
+def encode(table: Table, schema: Schema, found: Match) -> Iterator[Records]:
     """The rows of `table`, with the schema's features in the schema's order."""
     numeric = [i for i, categories in enumerate(schema.categories) if categories is None]
     categorical = sorted(set(range(len(schema.columns))) - set(numeric))
@@ -58,7 +58,7 @@ def encode(table: Table, schema: Schema, found: Match) -> Iterator[Rows]:
         raw = chunk.labels if found.label is None else chunk.cells[:, found.label]
         labels = np.full(count, UNLABELLED, object) if raw is None else cells.names(raw)
         x = x.reshape(count, *schema.row_shape or (-1,))
-        yield Rows(x, labels, np.arange(start, start + count), filled)
+        yield Records(x, labels, np.arange(start, start + count), filled)
         start += count
 
 

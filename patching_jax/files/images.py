@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 
 from patching_jax.errors import InputError
 from patching_jax.files import archive, cells, limits
-from patching_jax.files.rows import UNLABELLED, Rows
+from patching_jax.files.rows import UNLABELLED, Records
 
 _SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 # Only these decoders run, whatever a file's first bytes claim.
@@ -41,13 +41,15 @@ def list_images(path: Path) -> dict[str, str]:
     return {name: _label(steps[depth:]) for name, steps in parts.items()}
 
 
-def read_images(path: Path, labels: dict[str, str], shape: tuple[int, int, int]) -> Iterator[Rows]:
+def read_images(
+    path: Path, labels: dict[str, str], shape: tuple[int, int, int]
+) -> Iterator[Records]:
     """The images that `labels` lists, in its order, as uint8 of `shape` (height, width, 1 or 3)."""
     names = list(labels)
     with _opener(path) as open_file:
         for start in range(0, len(names), _CHUNK_ROWS):
             some = names[start : start + _CHUNK_ROWS]
-            yield Rows(
+            yield Records(
                 np.stack(
                     [_decode(f"{path}, image {name}", open_file(name), shape) for name in some]
                 ),

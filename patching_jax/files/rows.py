@@ -8,7 +8,7 @@ import numpy as np
 UNLABELLED = ""
 
 
-class Rows(NamedTuple):
+class Records(NamedTuple):
     """Consecutive rows of a stream.
 
     Attributes:
@@ -33,19 +33,19 @@ class Rows(NamedTuple):
         """`[n]` bool, true where a row has a label."""
         return self.labels != UNLABELLED
 
-    def take(self, index: slice | np.ndarray) -> "Rows":
+    def take(self, index: slice | np.ndarray) -> "Records":
         """The rows at `index`."""
-        return Rows(*(field[index] for field in self))
+        return Records(*(field[index] for field in self))
 
 
-def join(parts: Sequence[Rows]) -> Rows:
+def join(parts: Sequence[Records]) -> Records:
     """All of `parts`, of which there is at least one."""
-    return Rows(*map(np.concatenate, zip(*parts, strict=True)))
+    return Records(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def batches(chunks: Iterable[Rows], size: int) -> Iterator[Rows]:
+def batches(chunks: Iterable[Records], size: int) -> Iterator[Records]:
     """The rows of `chunks`, `size` at a time. The last batch may be short."""
-    held: list[Rows] = []
+    held: list[Records] = []
     count = 0
     for chunk in chunks:
         held.append(chunk)
@@ -59,7 +59,7 @@ def batches(chunks: Iterable[Rows], size: int) -> Iterator[Rows]:
         yield join(held)
 
 
-def between(chunks: Iterable[Rows], start: int, stop: int) -> Iterator[Rows]:
+def between(chunks: Iterable[Records], start: int, stop: int) -> Iterator[Records]:
     """The rows of `chunks` from position `start` up to `stop`."""
     position = 0
     for chunk in chunks:

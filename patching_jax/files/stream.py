@@ -11,9 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
+from patching_jax.classes import MAX_CLASSES
 from patching_jax.errors import InputError
-from patching_jax.files import encode, formats, images, limits
-from patching_jax.files.rows import UNLABELLED, Rows
+from patching_jax.files import encode, formats, images
+from patching_jax.files.rows import UNLABELLED, Records
 from patching_jax.files.schema import Schema, infer
 from patching_jax.files.table import Options, Table
 
@@ -38,7 +39,7 @@ class Stream:
     """
 
     path: Path
-    rows: Callable[[], Iterator[Rows]]
+    rows: Callable[[], Iterator[Records]]
     layout: Schema | ImageShape
     counts: collections.Counter[str]
     digest: str
@@ -113,9 +114,9 @@ def open_images(path: Path, shape: ImageShape, seed: int | None) -> Stream:
 
 
 def _check_classes(path: Path, counts: collections.Counter[str], source: str) -> None:
-    if len(counts) - (UNLABELLED in counts) > limits.MAX_CLASSES:
+    if len(counts) - (UNLABELLED in counts) > MAX_CLASSES:
         raise InputError(
-            f"{path} has more classes{source} than the limit of {limits.MAX_CLASSES:,}. "
+            f"{path} has more classes{source} than the limit of {MAX_CLASSES:,}. "
             "Are those the labels? See --label_column."
         )
 

@@ -35,7 +35,7 @@ def choose(session: Session, budget: int) -> np.ndarray:
     skip_labelled = bool(stream.counts[rows.UNLABELLED])
     chunks = (chunk.take(~(chunk.labelled & skip_labelled)) for chunk in stream.rows())
     size = max(_LEAST_BLOCK_ROWS, 2 * budget)
-    best: list[rows.Rows] = []
+    best: list[rows.Records] = []
     for block in progress.track(
         rows.batches(chunks, size), "choosing", -(-candidates(stream) // size)
     ):

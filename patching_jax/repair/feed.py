@@ -48,7 +48,7 @@ class Feed:
         return stream.open_images(path, self.layout, seed)
 
     def __call__(self, x: np.ndarray) -> np.ndarray | pd.DataFrame:
-        """`Rows.x` as the base takes it."""
+        """`Records.x` as the base takes it."""
         if x.dtype == object:
             return pd.DataFrame(x, columns=self.columns).infer_objects()
         if self.pixels:

@@ -10,6 +10,7 @@ import numpy as np
 from patching_jax.bases.function_base import from_function
 from patching_jax.bases.onnx_base import OnnxBase, from_onnx
 from patching_jax.bases.protocol import Base
+from patching_jax.classes import in_order
 from patching_jax.errors import InputError
 from patching_jax.files import cells, formats
 from patching_jax.files.schema import Schema
@@ -91,12 +92,6 @@ def name_outputs(count: int, given: Sequence[str], stream: Stream) -> tuple[Sequ
     classes = in_order(stream.classes)
     order = f"{cells.listed(classes)} (see --classes)"
     return classes, f"Took the model's outputs to be the sorted labels: {order}."
-
-
-def in_order(classes: Sequence[str]) -> list[str]:
-    """`classes` as scikit-learn sorts them: by value if all are numbers, and else as text."""
-    values = np.array([cells.number(name) for name in classes], float)
-    return sorted(classes) if np.isnan(values).any() else [classes[i] for i in np.argsort(values)]
 
 
 def _noting(stream: Stream, note: str | None) -> Stream:

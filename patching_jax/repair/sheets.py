@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from patching_jax.files import cells
-from patching_jax.files.rows import Rows
+from patching_jax.files.rows import Records
 from patching_jax.storage import atomic
 
 
@@ -32,13 +32,13 @@ def writing(path: Path, header: Sequence[str]) -> Iterator[Callable[[Iterable[Se
 @contextlib.contextmanager
 def predictions(
     path: Path, classes: Sequence[str], with_labels: bool
-) -> Iterator[Callable[[Rows, np.ndarray, np.ndarray], None]]:
+) -> Iterator[Callable[[Records, np.ndarray, np.ndarray], None]]:
     """Yields a function that adds rows, their probabilities and the base's, each `[n, c]`."""
     header = ["row", *["label"] * with_labels, "prediction", "base_prediction"]
     names = np.array(classes, dtype=object)
     with writing(path, [*header, *(f"p_{name}" for name in classes)]) as write:
 
-        def add(rows: Rows, probs: np.ndarray, base_probs: np.ndarray) -> None:
+        def add(rows: Records, probs: np.ndarray, base_probs: np.ndarray) -> None:
             shares = probs.T.astype(np.float64).round(6)
             answers = [names[probs.argmax(axis=1)], names[base_probs.argmax(axis=1)]]
             columns = [rows.ids, *[rows.labels] * with_labels, *answers, *shares]

@@ -8,12 +8,12 @@ import numpy as np
 from patching_jax import progress
 from patching_jax.bases import own, resnet
 from patching_jax.bases.protocol import Base
+from patching_jax.classes import in_order, to_slots
 from patching_jax.errors import InputError
 from patching_jax.files import one_hot, rows
 from patching_jax.files.schema import Schema
 from patching_jax.files.stream import Stream
 from patching_jax.patcher.shell import Patcher
-from patching_jax.repair import given
 from patching_jax.repair.feed import Feed
 from patching_jax.repair.settings import Settings
 
@@ -38,7 +38,7 @@ class Trained(NamedTuple):
 
     base: Base
     classes: list[str]
-    sample: rows.Rows
+    sample: rows.Records
     without: Callable[[np.ndarray], Base] | None = None
 
 
@@ -59,15 +59,14 @@ def train(source: Stream, count: int, settings: Settings) -> Trained:
             "trained. Give labelled rows with --train, or a model with --model."
         )
     sample = rows.join(held)
-    classes = given.in_order(list(dict.fromkeys(sample.labels)))
+    classes = in_order(sample.labels)
     # A base needs two outputs. If a rare class is yet to come, it gets one that is never right.
     classes += [name for name in source.classes if name not in classes][: max(2 - len(classes), 0)]
     if len(classes) < 2:
         raise InputError(
             f"Every label of {source.path} is {classes[0]!r}. A base needs two classes."
         )
-    slots = {name: slot for slot, name in enumerate(classes)}
-    labels = np.array([slots[name] for name in sample.labels], np.int32)
+    labels, _ = to_slots(sample.labels.tolist(), classes)
     if use_backbone:
         head = own.train_head(sample.x, labels, len(classes), settings.seed, settings.layer)
         return Trained(head, classes, sample)
@@ -95,7 +94,7 @@ def warm_up(patcher: Patcher, feed: Feed, trained: Trained) -> None:
     patcher.base = trained.base
 
 
-def _sample(source: Stream, count: int, most: int, seed: int) -> Iterator[rows.Rows]:
+def _sample(source: Stream, count: int, most: int, seed: int) -> Iterator[rows.Records]:
     """About `most` of the labelled rows among the first `count`, or all if they are fewer."""
     labelled = 1 - source.counts[rows.UNLABELLED] / source.size
     share = most / max(count * labelled, 1)

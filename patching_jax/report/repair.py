@@ -27,7 +27,7 @@ class Finding(NamedTuple):
     detail: str
 
 
-class Outcome(NamedTuple):
+class Scorecard(NamedTuple):
     """How the base and the repaired model did on `b` batches with `c` classes.
 
     Attributes:
@@ -53,11 +53,11 @@ class Outcome(NamedTuple):
         return 100 * self.hits[:, batches].sum(axis=1) / self.labelled[batches].sum()
 
 
-def headline(outcome: Outcome) -> str:
+def headline(card: Scorecard) -> str:
     """The result in one sentence."""
-    base, repaired = outcome.accuracy()
+    base, repaired = card.accuracy()
     return (
-        f"On {outcome.labelled.sum():,} labelled rows, each answered before its label was used, "
+        f"On {card.labelled.sum():,} labelled rows, each answered before its label was used, "
         f"the repaired model was right on {repaired:.1f}% and the base alone on {base:.1f}%."
     )
 
@@ -71,39 +71,39 @@ def count_events(findings: Sequence[Finding]) -> str:
     return f"Events: {', '.join(counts)}." if counts else "No change within the stream was found."
 
 
-def render(name: str, outcome: Outcome, notes: Sequence[str]) -> str:
+def render(name: str, card: Scorecard, notes: Sequence[str]) -> str:
     """The page for the stream `name`. `notes` say how it was read and where the base is from."""
-    figure, pooled = _over_time(outcome)
+    figure, pooled = _over_time(card)
     caption = f"A point is about {pooled:,} batches." if pooled > 1 else "A point is a batch."
     blocks = [
-        page.paragraph(headline(outcome)),
+        page.paragraph(headline(card)),
         page.heading("Accuracy over time"),
         page.figure(figure, f"{caption} The strip below marks the events."),
         page.heading("Classes that suffer"),
-        *_classes(outcome),
+        *_classes(card),
         page.heading("Events"),
-        *_events(outcome.findings),
+        *_events(card.findings),
         page.heading("About this run"),
         *map(page.paragraph, notes),
     ]
     return page.document(f"Repair on {name}", blocks)
 
 
-def _over_time(outcome: Outcome) -> tuple[Figure, int]:
+def _over_time(card: Scorecard) -> tuple[Figure, int]:
     """The plot, and the batches that one of its points stands for."""
-    (batches,) = np.nonzero(outcome.labelled)
+    (batches,) = np.nonzero(card.labelled)
     groups = np.array_split(batches, min(len(batches), _MOST_POINTS))
-    accuracy = np.stack([outcome.accuracy(group) for group in groups], axis=1)
+    accuracy = np.stack([card.accuracy(group) for group in groups], axis=1)
     figure = Figure(figsize=(10, 4.2), layout="constrained")
     axes, strip = figure.subplots(2, sharex=True, height_ratios=(6, 1))
-    x = [outcome.ends[group[-1]] for group in groups]
-    plots.draw_curves(axes, x, dict(zip(outcome.methods, accuracy, strict=True)))
+    x = [card.ends[group[-1]] for group in groups]
+    plots.draw_curves(axes, x, dict(zip(card.methods, accuracy, strict=True)))
     for line in axes.lines if len(groups) < 30 else ():
         line.set_marker("o")
     axes.set(ylabel="accuracy (%)", ylim=(max(accuracy.min() - 5, -2), 102))
     axes.grid(alpha=0.25)
     for level, (kind, (marker, colour)) in enumerate(_EVENT_MARKERS.items()):
-        rows = [finding.row for finding in outcome.findings if finding.kind == kind]
+        rows = [finding.row for finding in card.findings if finding.kind == kind]
         strip.plot(rows, [level] * len(rows), marker, color=colour, markersize=6)
     strip.set_yticks(range(len(_EVENT_NAMES)), _EVENT_NAMES.values(), fontsize=8)
     strip.set(xlabel="row of the stream", ylim=(2.6, -0.6))
@@ -114,20 +114,20 @@ def _over_time(outcome: Outcome) -> tuple[Figure, int]:
     return figure, round(len(batches) / len(groups))
 
 
-def _classes(outcome: Outcome) -> list[page.Html]:
-    sizes = outcome.confusion[0].sum(axis=1)
+def _classes(card: Scorecard) -> list[page.Html]:
+    sizes = card.confusion[0].sum(axis=1)
     (present,) = np.nonzero(sizes)
-    base, repaired = 100 * outcome.confusion[:, present, present] / sizes[present]
+    base, repaired = 100 * card.confusion[:, present, present] / sizes[present]
     lines = []
     for index in np.lexsort((repaired, base))[:_MOST_LINES]:
         slot = present[index]
-        confused = [_confused_with(outcome, method, slot) for method in range(2)]
+        confused = [_confused_with(card, method, slot) for method in range(2)]
         scores = [
             f"{base[index]:.1f}",
             f"{repaired[index]:.1f}",
             f"{repaired[index] - base[index]:+.1f}",
         ]
-        lines.append([outcome.classes[slot], f"{sizes[slot]:,}", *scores, *confused])
+        lines.append([card.classes[slot], f"{sizes[slot]:,}", *scores, *confused])
     more = f" These are {_MOST_LINES} of {len(present):,}." * (len(present) > _MOST_LINES)
     header = ["class", "rows", "base (%)", "repaired (%)", "change"]
     return [
@@ -136,11 +136,11 @@ def _classes(outcome: Outcome) -> list[page.Html]:
     ]
 
 
-def _confused_with(outcome: Outcome, method: int, slot: int) -> str:
-    answers = outcome.confusion[method, slot]
+def _confused_with(card: Scorecard, method: int, slot: int) -> str:
+    answers = card.confusion[method, slot]
     wrong = np.where(np.arange(len(answers)) == slot, 0, answers)
     share = wrong.max() / answers.sum()
-    return f"{outcome.classes[int(wrong.argmax())]} ({share:.0%})" if wrong.any() else "none"
+    return f"{card.classes[int(wrong.argmax())]} ({share:.0%})" if wrong.any() else "none"
 
 
 def _events(findings: Sequence[Finding]) -> list[page.Html]:

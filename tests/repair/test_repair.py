@@ -209,8 +209,8 @@ def test_ten_times_the_rows_take_no_more_memory(tmp_path, repaired, frame, monke
         current = session.resume(Settings(tmp_path / "s.csv", repaired.state))
         tracemalloc.start()
         try:
-            outcome = follow.follow(current, 250, tmp_path / "predictions.csv")
-            assert outcome.labelled.sum() == 510 * repeats
+            card = follow.follow(current, 250, tmp_path / "predictions.csv")
+            assert card.labelled.sum() == 510 * repeats
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
