@@ -17,13 +17,13 @@ def pad_rows(array: np.ndarray, sizes: Sequence[int] = SIZES) -> np.ndarray:
     return pad_to(array, next(size for size in sizes if size >= len(array)))
 
 
-def pad_to(array: np.ndarray, size: int, axis: int = 0) -> np.ndarray:
-    """`array` with zeros added at the end of `axis`, up to `size`."""
+def pad_to(array: np.ndarray, size: int, axis: int = 0, fill: int = 0) -> np.ndarray:
+    """`array` with `fill` added at the end of `axis`, up to `size`."""
     if array.shape[axis] == size:
         return array
     shape = list(array.shape)
     shape[axis] = size - shape[axis]
-    return np.concatenate([array, np.zeros(shape, array.dtype)], axis)
+    return np.concatenate([array, np.full(shape, fill, array.dtype)], axis)
 
 
 def capacity(count: int, least: int = 4) -> int:

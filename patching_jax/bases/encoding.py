@@ -1,13 +1,14 @@
 """Runs any base on checked rows, and checks what comes out."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from patching_jax import padding, validation
-from patching_jax.bases.protocol import Base, LayeredBase
+from patching_jax.bases.protocol import FEATURES as FEATURES
+from patching_jax.bases.protocol import Base, as_base
 from patching_jax.classes import MAX_CLASSES
 from patching_jax.errors import InputError
 from patching_jax.validation import Rows
@@ -16,9 +17,6 @@ MAX_FEATURES = 32_768
 _BLOCK_SIZES = (1, 16, 64, 128)
 _LARGEST_FEATURE = 1e15  # Sums of squares stay within float32.
 _SUM_TOLERANCE = 0.02  # What rounding to bfloat16 or to two decimals can do.
-
-# The name of the one layer of a base that offers no choice.
-FEATURES = "features"
 
 
 class Encoded(NamedTuple):
@@ -39,19 +37,19 @@ def take(rows: Rows, which: slice | np.ndarray) -> Rows:
 
 def candidates(base: Base, rows: Rows) -> tuple[str, ...]:
     """The layers of `base` to try on rows like these."""
-    if isinstance(base, LayeredBase):
-        return base.candidates(_prepared(base, take(rows, slice(1))))
-    return (FEATURES,)
+    base = as_base(base)
+    return base.candidates(_prepared(base, take(rows, slice(1))))
 
 
 def encode(base: Base, rows: Rows, layers: Sequence[str]) -> Encoded:
     """What `base` makes of one or more rows. With no `layers`, it may skip the features."""
+    base = as_base(base)
     pieces = padding.pieces(len(rows), _BLOCK_SIZES[-1])
     # Every block is dispatched before the first is awaited.
-    blocks = [_read(base, take(rows, piece), layers) for piece in pieces]
+    blocks = [base.read(_prepared(base, take(rows, piece)), layers) for piece in pieces]
     *features, probs = (
         np.concatenate([np.asarray(part, np.float32) for part in parts])[: len(rows)]
-        for parts in zip(*blocks, strict=True)
+        for parts in zip(*([*features, probs] for features, probs in blocks), strict=True)
     )
     _check_probabilities(probs, len(rows))
     for values in features:
@@ -59,15 +57,7 @@ def encode(base: Base, rows: Rows, layers: Sequence[str]) -> Encoded:
     return Encoded(dict(zip(layers, features, strict=True)), probs)
 
 
-def _read(base: Base, rows: Rows, layers: Sequence[str]) -> list[Any]:
-    if isinstance(base, LayeredBase):
-        features, probs = base.read(_prepared(base, rows), layers)
-        return [*features, probs]
-    only, probs = base.encode(rows)
-    return [only, probs] if layers else [probs]
-
-
-def _prepared(base: LayeredBase, rows: Rows) -> Rows:
+def _prepared(base: Base, rows: Rows) -> Rows:
     if not base.compiled:
         return rows
     if isinstance(rows, pd.DataFrame):

@@ -14,7 +14,7 @@ from flax import nnx
 
 from patching_jax import backend
 from patching_jax.bases import flax_taps, layer_choice, outputs, pooling
-from patching_jax.bases.protocol import LayeredBase
+from patching_jax.bases.protocol import Base
 from patching_jax.errors import InputError, check_choice
 from patching_jax.storage import trees
 
@@ -29,7 +29,7 @@ _INFERENCE = {
 Run = Callable[[Any, jax.Array], tuple[Any, flax_taps.Recorder]]
 
 
-class FlaxBase(LayeredBase):
+class FlaxBase(Base):
     """What `from_flax` returns."""
 
     compiled = True

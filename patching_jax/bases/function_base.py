@@ -1,26 +1,26 @@
 """Any classifier as a base, through a function that runs it."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from patching_jax.bases import outputs, pooling
+from patching_jax.bases.protocol import Base
 from patching_jax.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True)
-class FunctionBase:
+class FunctionBase(Base):
     """What `from_function` returns."""
 
     fn: Callable[[Any], tuple[Any, Any]]
     columns: tuple[str, ...] | None = None
     fingerprint: str | None = None
 
-    def encode(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Rows `[n, ...]` to features `[n, d]` and probabilities `[n, c]`."""
+    def read(self, x: Any, layers: Sequence[str]) -> tuple[list[np.ndarray], np.ndarray]:
         result = self.fn(self._as_input(x))
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise InputError(
@@ -30,7 +30,8 @@ class FunctionBase:
         probs = _to_numpy(result[0], "probabilities", len(x))
         features = _to_numpy(result[1], "features", len(x))
         features = pooling.channels_last(features, features.shape[1] > features.shape[-1])
-        return pooling.to_features(features), outputs.to_probabilities(probs, "probabilities")
+        probs = outputs.to_probabilities(probs, "probabilities")
+        return [pooling.to_features(features) for _ in layers], probs
 
     def _as_input(self, x: Any) -> Any:
         if not isinstance(x, pd.DataFrame):

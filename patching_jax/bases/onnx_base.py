@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from patching_jax.bases import layer_choice, onnx_graph, outputs, pooling
-from patching_jax.bases.protocol import LayeredBase
+from patching_jax.bases.protocol import Base
 from patching_jax.errors import InputError, check_choice
 
 
-class OnnxBase(LayeredBase):
+class OnnxBase(Base):
     """What `from_onnx` returns.
 
     Attributes:
@@ -22,8 +22,6 @@ class OnnxBase(LayeredBase):
         columns: The names of the inputs, if the model has one for each column of a table.
         input_dtypes: The type of each input, by name.
     """
-
-    compiled = False
 
     def __init__(self, model: Any, layer: str | None, output: str) -> None:
         import onnx

@@ -2,14 +2,13 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from patching_jax import backend
+from patching_jax import backend, padding
 from patching_jax.bases.protocol import Base
 from patching_jax.errors import InputError
 from patching_jax.evaluation import prequential
@@ -62,20 +61,17 @@ def evaluate(
     names = [name for learner in learners for name in learner.methods]
     keep_raw = any(learner.needs_raw for learner in learners)
 
-    def padded(rows: Any, fill: int = 0) -> np.ndarray:
-        widths = [(0, batch_size - len(rows))] + [(0, 0)] * (np.ndim(rows) - 1)
-        return np.pad(rows, widths, constant_values=fill)
-
+    padded = functools.partial(padding.pad_to, size=batch_size)
     carry, tables = None, []
     for batch, first in enumerate(range(0, len(x), batch_size)):
         rows, labels = x[first : first + batch_size], y[first : first + batch_size]
-        features, probs = map(padded, base.encode(rows))
+        features, probs = (padded(np.asarray(part)) for part in base.encode(rows))
         inputs = prequential.as_inputs(padded(rows) if keep_raw else None, features, probs)
         if carry is None:
             if y.min() < 0 or y.max() >= probs.shape[1]:
                 raise InputError(f"y must be from 0 to {probs.shape[1] - 1}, the base's outputs.")
             carry = prequential.start(learners, inputs, key, label_delay)
-        carry, (scores, _) = observe(carry, inputs, padded(labels.astype(np.int32), -1), key)
+        carry, (scores, _) = observe(carry, inputs, padded(labels.astype(np.int32), fill=-1), key)
         columns = {name: np.asarray(part, float) for name, part in scores._asdict().items()}
         tables.append(pd.DataFrame({"method": names, "batch": batch, "rows": len(rows), **columns}))
     return pd.concat(tables, ignore_index=True)

@@ -1,0 +1,65 @@
+"""Recognises a base again: by its fingerprint, or else by its answers to made-up rows."""
+
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from patching_jax.bases import encoding
+from patching_jax.bases.protocol import Base
+from patching_jax.validation import Layout
+
+_ROWS, _VALUES = 4, 64
+_TOLERANCE = 0.02  # Other hardware rounds differently.
+
+Probe = list[list[float]]
+
+
+def describe(base: Base, layout: Layout) -> dict[str, Any]:
+    """The JSON values `fingerprint` and `probe`, for `mismatch`."""
+    probe = None if base.fingerprint else _probe(base, layout)
+    # A base that answers at random would lock its owner out of the state.
+    repeatable = probe and _agree(_probe(base, layout), probe, _TOLERANCE / 10)
+    return {"fingerprint": base.fingerprint, "probe": probe if repeatable else None}
+
+
+def mismatch(
+    base: Base, known: Mapping[str, Any], layout: Layout, layers: Sequence[str]
+) -> str | None:
+    """Why `base` cannot be the one that was described as `known` and engaged at `layers`."""
+    if known["fingerprint"] not in (None, base.fingerprint):
+        return "the fingerprints differ"
+    if layers and base.layer is not None and list(layers) != [base.layer]:
+        return f"it engages {' or '.join(layers)}, not {base.layer}"
+    if known["probe"] is not None and not _agree(_probe(base, layout), known["probe"], _TOLERANCE):
+        return "the two answer the same test rows differently"
+    return None
+
+
+def _probe(base: Base, layout: Layout) -> Probe | None:
+    """Some of the probabilities and features for made-up rows, if the base takes such rows."""
+    if layout.shape is None:
+        return None
+    count = _ROWS * math.prod(layout.shape)
+    # A formula, since NumPy's random streams may change between its versions.
+    rows: Any = (np.arange(1, count + 1) ** 2 % 1009 / 1009).astype(np.float32)
+    rows = rows.reshape(_ROWS, *layout.shape)
+    if layout.columns:
+        rows = pd.DataFrame(rows, columns=list(layout.columns))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            encoded = encoding.encode(base, rows, encoding.candidates(base, rows)[:1])
+    except Exception:  # The user's function may raise anything on rows that it never expected.
+        return None
+    parts = (encoded.probs, *encoded.features.values())
+    return [part[:, :: -(-part.shape[1] // _VALUES)].ravel().tolist() for part in parts]
+
+
+def _agree(probe: Probe | None, known: Probe, tolerance: float) -> bool:
+    return probe is not None and all(
+        len(new) == len(old) and np.allclose(new, old, 0, tolerance * np.abs(old).max())
+        for new, old in zip(probe, known, strict=True)
+    )
