@@ -1,20 +1,20 @@
 """CSV, TSV and their relatives, as people save them."""
 
-import collections
 import csv
 import itertools
 import re
+import statistics
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from patching_jax.errors import InputError
 from patching_jax.files import cells, header, limits, text
-from patching_jax.files.table import Chunk, Options, Table, gather, positions
+from patching_jax.files.table import Options, Table, gather, positions
 
 Record = tuple[int, list[str]]
 
-# In a tie the comma loses, because it may be a decimal mark.
-_SEPARATORS = "\t;|,"
+# Priors for CleverCSV's score: the commoner a character is inside cells, the less it counts.
+_ODDS = {"\t": 1.4, ";": 1, "|": 1, ",": 0.7, " ": 0.3}
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 _TOTALS = frozenset(["Total", "TOTAL", "Totals", "Grand Total", "Sum"])
 _HEAD_LINES = 1000
@@ -25,13 +25,13 @@ _VOTING_CELLS = 20_000
 def open_delimited(path: Path, options: Options, expected: Collection[str] = ()) -> Table:
     """Works out the dialect of the file from its first lines. `expected` names help to."""
     encoding = text.inspect(path, options.encoding)
-    head = _head(text.lines(path, encoding))
+    head = list(_head(text.lines(path, encoding)))
     separator = _separator(head, options.separator)
     sample = list(_records(path, head, separator, strict=False))
     if not sample:
         raise InputError(f"{path} is empty.")
     rows = [row for _, row in sample]
-    width, _ = _usual_width(rows)
+    width = max(statistics.multimode(map(len, rows)))
     limits.check_width(path, width - 1)
     start, named = header.find(rows, width, options.header, expected)
     first_line, first_row = sample[start]
@@ -57,29 +57,24 @@ def open_delimited(path: Path, options: Options, expected: Collection[str] = ())
                 f"({row[0]!r}). Delete it."
             )
 
-    def chunks() -> Iterator[Chunk]:
-        return gather(records(), width)
-
     names = _column_names(first_row[:width]) if named else positions(width)
     decimal = options.decimal or _decimal_mark(path, body, names, separator)
-    notes = []
+    notes: tuple[str, ...] = ()
     if start:
-        notes.append(f"Skipped what stands above line {first_line} of {path.name}.")
-    if encoding == text.FALLBACK_ENCODING and not options.encoding:
-        notes.append(f"{path.name} is not UTF-8, and was read as Windows-1252 (see --encoding).")
-    return Table(path, names, chunks, named=named, decimal=decimal, notes=tuple(notes))
+        notes += (f"Skipped what stands above line {first_line} of {path.name}.",)
+    if encoding == "cp1252" and not options.encoding:
+        notes += (f"{path.name} is not UTF-8, and was read as Windows-1252 (see --encoding).",)
+    return Table(path, names, lambda: gather(records(), width), named, "line", decimal, notes=notes)
 
 
-def _head(lines: Iterable[str]) -> list[str]:
-    head, size = [], 0
-    for line in lines:
-        head.append(line)
+def _head(lines: Iterable[str]) -> Iterator[str]:
+    size = 0
+    for count, line in enumerate(lines, 1):
+        yield line
         size += len(line)
-        if size > _HEAD_CHARACTERS * (1 if len(head) > 20 else 16):
-            break
-        if len(head) >= _HEAD_LINES and line.strip():
-            break
-    return head
+        enough = count >= _HEAD_LINES and line.strip()
+        if enough or size > _HEAD_CHARACTERS * (1 if count > 20 else 16):
+            return
 
 
 def _records(path: Path, lines: Iterable[str], separator: str, strict: bool) -> Iterator[Record]:
@@ -99,12 +94,6 @@ def _records(path: Path, lines: Iterable[str], separator: str, strict: bool) -> 
             ) from error
 
 
-def _usual_width(rows: Sequence[list[str]]) -> tuple[int, int]:
-    """The most common number of cells, the larger in a tie, and how many rows have it."""
-    counts = collections.Counter(map(len, rows))
-    return max(counts.items(), key=lambda item: item[::-1], default=(0, 0))
-
-
 def _separator(head: Sequence[str], given: str | None) -> str:
     if given:
         separator = _SEPARATOR_NAMES.get(given, given)
@@ -113,14 +102,10 @@ def _separator(head: Sequence[str], given: str | None) -> str:
         return separator
     if head and (declared := re.fullmatch(r'"?sep=([^"\r\n])"?\s*', head[0])):
         return declared[1]
+    from clevercsv.detect_pattern import SimpleDialect, pattern_score  # Slow to import.
 
-    def agreement(separator: str) -> int:
-        rows = [row for _, row in _records(Path(), head, separator, strict=False)]
-        _, count = _usual_width([row for row in rows if len(row) > 1])
-        return count if 3 * count >= len(rows) else 0
-
-    best = max(_SEPARATORS, key=agreement)
-    return best if agreement(best) else max(", ", key=agreement)
+    sample = "".join(filter(str.strip, head))
+    return max(_ODDS, key=lambda s: _ODDS[s] * pattern_score(sample, SimpleDialect(s, '"', "")))
 
 
 def _column_names(row: list[str]) -> tuple[str, ...]:

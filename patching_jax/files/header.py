@@ -1,4 +1,7 @@
-"""Finds where a table starts in the first rows of a file, and whether it names its columns."""
+"""Finds where a table starts in the first rows of a file, and whether it names its columns.
+
+The sniffers of DuckDB and CleverCSV take padded titles for headers, and know no expected names.
+"""
 
 import collections
 import math

@@ -1,24 +1,21 @@
 """The lines of a text file, in whichever encoding it was saved, gzipped or not."""
 
-import codecs
 import gzip
 import io
+import math
+import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+
+import charset_normalizer
 
 from patching_jax.errors import InputError
 from patching_jax.files import limits
 
 _HEAD_BYTES = 2**20
-# UTF-32's little-endian mark starts with UTF-16's, so it goes first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-FALLBACK_ENCODING = "cp1252"
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_STARTS = re.compile(rb"[^\x80-\xbf\xdc-\xdf][^\xdc-\xdf]")  # A character, in any of them.
 
 
 def inspect(path: Path, encoding: str | None) -> str:
@@ -35,23 +32,18 @@ def inspect(path: Path, encoding: str | None) -> str:
 
 
 def _encoding(path: Path, head: bytes) -> str:
-    for mark, encoding in _MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 4 and min(even, odd) < len(head) / 40:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    controls = sum(map(head.count, [*range(9), *range(14, 27)]))
-    if controls > 4 + len(head) / 50:
+    if len(head) == _HEAD_BYTES:
+        head = head[: next((i for i in range(len(head), 0, -4) if _STARTS.match(head, i)), 0)]
+    found = charset_normalizer.from_bytes(head, threshold=math.inf, cp_isolation=_ENCODINGS)
+    fits = [fit for fit in found if str(fit).count("\0") <= 4 + len(head) / 50]
+    if not fits:
         raise InputError(
-            f"{path} is not a text file. The formats are CSV, TSV, ARFF, Parquet, NPZ, and "
-            "folders or zips of images."
+            f"{path} is not a text file, or needs --encoding. The formats are CSV, TSV, ARFF, "
+            "Parquet, NPZ, and folders or zips of images."
         )
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(head)
-    except UnicodeDecodeError:
-        return FALLBACK_ENCODING
-    return "utf-8-sig"
+    # The library's own ranking is made for prose, and takes short tables for UTF-16.
+    best = max(fits, key=lambda fit: sum(map(str(fit).count, "\n\r\t,;| ")) / (len(str(fit)) + 1))
+    return best.encoding.replace("utf_8", "utf-8-sig")
 
 
 def lines(path: Path, encoding: str) -> Iterator[str]:

@@ -40,6 +40,7 @@ SAME = {
     "utf-16 without a bom": CLEAN.encode("utf-16-be"),
     "utf-32": CLEAN.encode("utf-32"),
     "windows-1252": CLEAN.encode("cp1252"),
+    "padded with zero bytes": CLEAN.rstrip() + "\0" * 3,
     "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
@@ -95,6 +96,8 @@ def test_files_as_people_save_them_read_like_the_clean_one(read, form):
         ("a,b\n1,0.5\n2,0.25\n", "column 'b' holds measurements"),
         ("", "is empty"),
         (HEADER, "has no rows"),
+        (b"SQLite format 3" + bytes(101), "not a text file"),
+        (CLEAN.encode("utf-16")[:-1], "not a text file"),
         (bytes(range(256)), "not a text file"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "damaged gzip"),
     ],
@@ -121,6 +124,19 @@ def test_a_wrong_encoding_is_named(read):
     assert read(russian, encoding="cp1251")[1].x[0, 1] == "Омск"
     with pytest.raises(InputError, match=r"not utf-8 text.*--encoding"):
         read(russian, encoding="utf-8")
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("word", ["é", "€€", "Größe", "½±§"])
+def test_a_short_file_is_read_in_its_encoding(read, word, encoding):
+    assert read(f"1,{word}\n2,x".encode(encoding))[1].labels.tolist() == [word, "x"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("size", range(100, 124, 4))
+def test_the_sample_for_the_encoding_may_end_inside_a_character(read, monkeypatch, encoding, size):
+    monkeypatch.setattr("patching_jax.files.text._HEAD_BYTES", size)
+    assert set(read(("a,label\n" + "1,東😀\n" * 30).encode(encoding))[1].labels) == {"東😀"}
 
 
 @pytest.mark.parametrize(
