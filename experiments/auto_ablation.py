@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from absl import flags
@@ -15,70 +14,78 @@ from absl import flags
 from experiments import auto_study
 from experiments.auto_scenarios import COLUMNS
 from patching_jax import backend
-from patching_jax.auto.learner import Info, assemble
-from patching_jax.auto.state import Parts, State
+from patching_jax.auto.design import Design
+from patching_jax.auto.experts import DEFAULT
+from patching_jax.auto.experts.network import Network
+from patching_jax.auto.learner import assemble
+from patching_jax.auto.state import Info
 from patching_jax.bases import own
 from patching_jax.cli import command
 from patching_jax.errors import check_choice
 from patching_jax.evaluation import metrics, prequential, trials
 from patching_jax.files.whole import read_labelled_table
-from patching_jax.learner import Batch, Inputs, Learner, Prediction
+from patching_jax.learner import Learner
+
+_MECHANISMS = {
+    "caution": "gate",
+    "detection": "detection",
+    "clustering": "autocorrelation",
+    "recall": "recognition",
+    "carry_over": "carry_over",
+}
+PARTS = (*(name for name in DEFAULT if name != "base"), "replay", *_MECHANISMS)
 
 
 def define(values: flags.FlagValues) -> None:
     """Declares the flags."""
     auto_study.define(values, ["none", "appear", "rotate", "recurring"])
-    flags.DEFINE_list("parts", list(Parts._fields), "The parts to switch off.", values)
+    flags.DEFINE_list("parts", list(PARTS), "The parts to switch off.", values)
     flags.DEFINE_string("stream", None, "Run on this labelled table in place of images.", values)
     flags.DEFINE_integer("batch_size", 48, "Rows a batch, for --stream.", 1, None, values)
 
 
 def run(values: flags.FlagValues) -> None:
     """Runs the grid, or the table."""
-    learner = ablations(values.parts)
+    learners = ablations(values.parts)
     if values.stream:
-        results = on_table(learner, values.stream, values.batch_size, auto_study.seeds(values))
+        results = on_table(learners, values.stream, values.batch_size, auto_study.seeds(values))
         cell = {"scenario": Path(values.stream).stem, "base": "small"}
         table = auto_study.add(values, "ablation", results, **cell)
     else:
         data = auto_study.images(values)
         for scenario, base in auto_study.grid(values):
             trial = auto_study.trial(values, scenario, base)
-            outcome = trials.run(trial, data, lambda *_: [learner])
+            outcome = trials.run(trial, data, lambda *_: learners)
             results = metrics.results(trial, outcome)[COLUMNS]
-            results["events"] = _count_events(outcome.infos["auto"]).ravel()
+            results["events"] = _count_events([outcome.infos[name] for name in outcome.methods])
             table = auto_study.add(values, "ablation", results, scenario=scenario, base=base)
     auto_study.show(table, "scenario", "base", "method")
 
 
-def ablations(missing: Sequence[str]) -> Learner:
-    """Serves `auto`, and `auto` without each of the `missing` parts, at one compilation."""
-    for part in missing:
-        check_choice("part", part, Parts._fields)
-    switches = Parts(
-        *(jnp.array([part != off for off in (None, *missing)]) for part in Parts._fields)
-    )
-
-    def init(key: jax.Array, example: Inputs) -> State:
-        return jax.vmap(lambda parts: assemble(parts).init(key, example))(switches)
-
-    def predict(states: State, inputs: Inputs) -> Prediction:
-        each = backend.map_runs(lambda p, s: assemble(p).predict(s, inputs), switches, states)
-        probs, _, patch_probs, routed = (part[:, 0] for part in each)
-        return Prediction(probs, inputs.base_probs, patch_probs, routed)
-
-    def update(states: State, batch: Batch, key: jax.Array) -> tuple[State, Info]:
-        return backend.map_runs(lambda p, s: assemble(p).update(s, batch, key), switches, states)
-
-    return Learner(("auto", *(f"no_{part}" for part in missing)), init, predict, update)
+def ablations(missing: Sequence[str]) -> list[Learner]:
+    """`auto`, and `auto` without each of the `missing` parts."""
+    designs = {"auto": Design(), **{f"no_{part}": _without(part) for part in missing}}
+    return [assemble(design)._replace(methods=(name,)) for name, design in designs.items()]
 
 
-def on_table(learner: Learner, path: str, batch_size: int, seeds: tuple[int, ...]) -> pd.DataFrame:
+def _without(part: str) -> Design:
+    check_choice("part", part, PARTS)
+    if part in _MECHANISMS:
+        return Design(without=(_MECHANISMS[part],))
+    if part == "replay":
+        return Design({**DEFAULT, "network": Network(replay=False)})
+    return Design({name: expert for name, expert in DEFAULT.items() if name != part})
+
+
+def on_table(
+    learners: list[Learner], path: str, batch_size: int, seeds: tuple[int, ...]
+) -> pd.DataFrame:
     """Trains a small base on the first tenth of a table, and scores the whole batches after it."""
     x, y, classes = read_labelled_table(path)
     first = len(y) // 10
     rows = first + np.arange((len(y) - first) // batch_size * batch_size)
-    learners, protocol = [learner], prequential.Protocol(prequential.NO_DRIFT)
+    methods = tuple(learner.methods[0] for learner in learners)
+    protocol = prequential.Protocol(prequential.NO_DRIFT)
 
     @backend.jit
     def follow(key: jax.Array, *batches: jax.Array) -> tuple:
@@ -96,15 +103,15 @@ def on_table(learner: Learner, path: str, batch_size: int, seeds: tuple[int, ...
         batches = (
             a.reshape(-1, batch_size, *a.shape[1:]) for a in (*base.encode(x[rows]), y[rows])
         )
-        scores, (info,) = follow(jax.random.key(seed), *batches)
-        results = metrics.summarise(scores, learner.methods, None).assign(seed=seed)[COLUMNS]
-        tables.append(results.assign(events=_count_events(info)))
+        scores, infos = follow(jax.random.key(seed), *batches)
+        results = metrics.summarise(scores, methods, None).assign(seed=seed)[COLUMNS]
+        tables.append(results.assign(events=_count_events(infos)))
     return pd.concat(tables)
 
 
-def _count_events(info: Info) -> np.ndarray:
-    """From `[..., batches, methods, events]` to `[..., methods]`."""
-    return np.count_nonzero(info.events.kinds, axis=(-3, -1))
+def _count_events(infos: Sequence[Info]) -> np.ndarray:
+    """From each method's `[..., batches, events]` to `[... * methods]`."""
+    return np.stack([np.count_nonzero(info.events.kinds, (-2, -1)) for info in infos], -1).ravel()
 
 
 if __name__ == "__main__":

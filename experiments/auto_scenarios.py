@@ -8,7 +8,7 @@ import pandas as pd
 from absl import flags
 
 from experiments import auto_study
-from patching_jax.auto.learner import DRIFT, NO_EVENT
+from patching_jax.auto.state import DRIFT, NO_EVENT
 from patching_jax.cli import command
 from patching_jax.datasets import scenarios
 from patching_jax.evaluation import metrics, trials

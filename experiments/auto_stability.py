@@ -18,7 +18,9 @@ from absl import flags
 from experiments import auto_study
 from patching_jax import backend
 from patching_jax.auto import detection, window
-from patching_jax.auto.learner import auto, ridge
+from patching_jax.auto.design import Design
+from patching_jax.auto.learner import auto
+from patching_jax.auto.ridge import ridge
 from patching_jax.cli import command
 from patching_jax.errors import check_choice
 from patching_jax.evaluation import batching, prequential, trials
@@ -98,7 +100,7 @@ def detector(key: jax.Array, streams: int, rows: int) -> pd.DataFrame:
             state, split = detection.observe(state, history, jnp.int32(1))
             return (state, history), split.alarm()
 
-        empty = detection.start(), jnp.zeros((window.SIZE - window.BLOCK, 2), bool)
+        empty = detection.start(), jnp.zeros((Design.window - window.BLOCK, 2), bool)
         return jax.lax.scan(step, empty, jax.random.bernoulli(key, rate, (rows, 2)))[1].any()
 
     count = backend.jit(lambda rate, keys: jax.vmap(alarmed, (None, 0))(rate, keys).sum())

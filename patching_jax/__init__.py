@@ -28,7 +28,7 @@ _HOMES = {
     "auto_learner": "auto.learner:auto",
     "baseline_learner": "patching.rivals:baseline",
     "patching_learner": "patching.variants:patching",
-    "ridge_learner": "auto.learner:ridge",
+    "ridge_learner": "auto.ridge:ridge",
 }
 
 __all__ = sorted(_HOMES)

@@ -1,9 +1,13 @@
 """Every method by name. A method listed here is run by `compare` and by the shared test suite."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from patching_jax.auto.learner import auto, ridge
+from patching_jax.auto import learner as auto
+from patching_jax.auto import ridge
+from patching_jax.auto.design import Design
+from patching_jax.auto.embedding import Widths
 from patching_jax.errors import InputError, check_choice
 from patching_jax.learner import Learner
 from patching_jax.networks.network import FrozenBase
@@ -13,8 +17,22 @@ from patching_jax.patching.variants import Dropout, patching
 
 PAPER = ("baseline", *schemes.PAPER_VARIANTS, "freezing", "base_update")
 
-_SELF_CONTAINED = {"baseline": rivals.baseline, "ridge": ridge, "auto": auto}
+_SELF_CONTAINED = {"baseline": rivals.baseline, "ridge": ridge.ridge, "auto": auto.auto}
 NAMES = tuple(dict.fromkeys([*PAPER, *schemes.VARIANTS, *rivals.RETRAINING, *_SELF_CONTAINED]))
+# Those that a Patcher can run. The others retrain a base, or need to be told the change point.
+FOR_PATCHER = ("auto", "ridge", *schemes.PAPER_VARIANTS)
+
+
+def design(method: str) -> dict[str, Any]:
+    """Today's experts and sizes for one of `FOR_PATCHER`, as JSON values."""
+    return {"auto": Design().to_json(), "ridge": vars(Widths())}.get(method, {"hidden": [512]})
+
+
+def assemble(method: str, values: Mapping[str, Any]) -> Learner:
+    """The learner for one of `FOR_PATCHER`, with the design `values`."""
+    if method == "auto":
+        return auto.assemble(Design.from_json(values))
+    return ridge.assemble(Widths(**values)) if method == "ridge" else patching([method], **values)
 
 
 def check(methods: Sequence[str]) -> None:

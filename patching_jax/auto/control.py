@@ -21,3 +21,8 @@ def when(condition: jax.Array, change: Callable[[T], T], value: T) -> T:
         (condition, value),
     )
     return value
+
+
+def count_up(rows: jax.Array, more: jax.Array) -> jax.Array:
+    """`rows + more`, stopping short of overflow."""
+    return jnp.minimum(rows + more, 2**30)

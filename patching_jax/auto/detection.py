@@ -2,14 +2,18 @@
 
 Two sequences of right and wrong are watched: the base's, for a change either way, and that of the
 answers given, for a rise only, since learning makes it fall. Each recent row is tried as the
-split between two error rates, and scored by the log-likelihood ratio against a single rate.
+split between two error rates, and scored by the log-likelihood ratio against a single rate. This
+is the Bernoulli GLR test of Besson, Kaufmann, Maillard and Seznec (2022), in a sliding window.
 """
 
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax.scipy.special import rel_entr
+
+from patching_jax.storage.trees import stored_as
 
 BASE, ANSWER = 0, 1
 # Evidence, in nats. With independent errors, one split passes h by chance about 1 in e^h times.
@@ -19,6 +23,7 @@ _MIN_ROWS, _AMPLE_ROWS = 32, 128
 _MAX_ROWS = 2.0**16
 
 
+@stored_as("rows", "errors", "switches")
 class Detector(NamedTuple):
     """Counts since the last alarm, and how much errors cluster in this stream.
 
@@ -72,9 +77,10 @@ def restart(detector: Detector, rows: jax.Array, rates: jax.Array) -> Detector:
 
 
 def observe(
-    detector: Detector, wrong: jax.Array, new: jax.Array, allow_for_runs: bool | jax.Array = True
+    detector: Detector, wrong: jax.Array, new: jax.Array, allow_for_runs: bool = True
 ) -> tuple[Detector, Split]:
     """Counts the first `new` rows of `wrong` `[w, 2]` (newest first) and looks for a change."""
+    chex.assert_shape(wrong, (None, 2))
     after = jnp.arange(1, len(wrong) + 1)
     errors_after = jnp.cumsum(wrong, 0, dtype=jnp.float32)
     # Larger counts would add no power and lose precision.
@@ -89,7 +95,7 @@ def observe(
     rose = rate_after[:, ANSWER] > rate_before[:, ANSWER]
     evidence = jnp.maximum(evidence[:, BASE], jnp.where(rose, evidence[:, ANSWER], 0))
     evidence = jnp.where(before >= _MIN_ROWS, evidence, 0)
-    evidence /= jnp.where(allow_for_runs, clustering(detector), 1)
+    evidence /= inflation(detector) if allow_for_runs else 1
     best = jnp.argmax(evidence)
     split = Split(evidence[best], best + 1, rate_after[best])
 
@@ -103,7 +109,7 @@ def observe(
     return Detector(rows, errors, switches), split
 
 
-def clustering(detector: Detector) -> jax.Array:
+def inflation(detector: Detector) -> jax.Array:
     """How many rows are worth one independent row, were the errors a Markov chain; at least 1."""
     seen, expected = detector.switches + 1
     return jnp.maximum(1, 2 * expected / seen - 1)

@@ -1,66 +1,76 @@
-"""From the base's features to what the patches read: fold, standardise, expand at random."""
+"""From the base's features to what the patches read: hash, standardise, expand at random."""
 
+import dataclasses
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 
-_MAX_FOLDED = 2048
-_MIN_EXPANDED, _MAX_EXPANDED = 256, 2048
+from patching_jax.storage.trees import stored_as
+
 # Beyond this, sums of squares would overflow.
 _LARGEST = 1e15
 
 
+@dataclasses.dataclass(frozen=True)
+class Widths:
+    """Bounds on the hashed width `k`, and on the expanded width `e`, which is a power of two."""
+
+    most_hashed: int = 2048
+    per_feature: int = 8
+    least_expanded: int = 256
+    most_expanded: int = 2048
+
+
+@stored_as("signs", "directions")
 class Projection(NamedTuple):
     """Random numbers that are drawn once and never trained.
 
     Attributes:
         signs: `[d]`, each -1 or 1.
-        directions: `[k + 1, e]`, from `k` folded features and a constant to `e` expanded ones.
+        directions: `[k + 1, e]`, from `k` hashed features and a constant to `e` expanded ones.
     """
 
     signs: jax.Array
     directions: jax.Array
 
 
-class Frame(NamedTuple):
-    """Where the folded rows of one concept lie: their `centre` and `scale`, each `[k]`."""
+@stored_as("centre", "scale")
+class Standardiser(NamedTuple):
+    """Where the hashed rows of one concept lie: their `centre` and `scale`, each `[k]`."""
 
     centre: jax.Array
     scale: jax.Array
 
 
-def widths(features: int) -> tuple[int, int]:
-    """The folded width `k` and the expanded width `e` for so many `features`."""
-    expanded = 8 << (features - 1).bit_length()
-    return min(features, _MAX_FOLDED), min(max(expanded, _MIN_EXPANDED), _MAX_EXPANDED)
-
-
-def draw(key: jax.Array, features: int) -> Projection:
+def draw(key: jax.Array, features: int, widths: Widths) -> Projection:
     """A projection for rows of so many `features`."""
-    folded, expanded = widths(features)
+    expanded = widths.per_feature << (features - 1).bit_length()
+    expanded = min(max(expanded, widths.least_expanded), widths.most_expanded)
     sign_key, direction_key = jax.random.split(key)
-    directions = jax.random.normal(direction_key, (folded + 1, expanded), jnp.float32)
+    shape = min(features, widths.most_hashed) + 1, expanded
+    directions = jax.random.normal(direction_key, shape, jnp.float32)
     signs = jax.random.rademacher(sign_key, (features,), jnp.float32)
     return Projection(signs, directions * (2 / expanded) ** 0.5)
 
 
-def fold(projection: Projection, features: jax.Array) -> jax.Array:
+def hash_features(projection: Projection, features: jax.Array) -> jax.Array:
     """`[n, d]` to `[n, k]`, by adding up slices with random signs, which keeps distances."""
-    rows, width = features.shape
-    folded, _ = widths(width)
+    chex.assert_shape(features, (None, len(projection.signs)))
+    (rows, width), hashed = features.shape, len(projection.directions) - 1
     signed = jnp.clip(features, -_LARGEST, _LARGEST) * projection.signs
-    signed = jnp.pad(signed, ((0, 0), (0, -width % folded)))
-    return signed.reshape(rows, -(-width // folded), folded).sum(1)
+    signed = jnp.pad(signed, ((0, 0), (0, -width % hashed)))
+    return signed.reshape(rows, -(-width // hashed), hashed).sum(1)
 
 
-def unit_frame(folded: int) -> Frame:
-    """The frame that changes nothing."""
-    return Frame(jnp.zeros(folded, jnp.float32), jnp.ones(folded, jnp.float32))
+def identity(hashed: int) -> Standardiser:
+    """The standardiser that changes nothing."""
+    return Standardiser(jnp.zeros(hashed, jnp.float32), jnp.ones(hashed, jnp.float32))
 
 
-def fit_frame(rows: jax.Array, mask: jax.Array) -> Frame:
-    """The frame in which the `rows` `[n, k]` under `mask` `[n]` have a mean square length of 1."""
+def fit_standardiser(rows: jax.Array, mask: jax.Array) -> Standardiser:
+    """Gives the `rows` `[n, k]` under `mask` `[n]` a mean square length of 1."""
     centre = jnp.mean(rows, 0, where=mask[:, None])
     variance = jnp.var(rows, 0, where=mask[:, None])
     varies = variance > 1e-10 * centre**2
@@ -68,12 +78,12 @@ def fit_frame(rows: jax.Array, mask: jax.Array) -> Frame:
     floor = jnp.nanmedian(jnp.where(varies, variance, jnp.nan))
     floored = variance + jnp.nan_to_num(floor, nan=1.0)
     length = jnp.where(varies.any(), jnp.sum(variance / floored), 1.0)
-    return Frame(centre, jnp.sqrt(floored * length))
+    return Standardiser(centre, jnp.sqrt(floored * length))
 
 
-def standardise(frame: Frame, rows: jax.Array) -> jax.Array:
+def standardise(standardiser: Standardiser, rows: jax.Array) -> jax.Array:
     """`[n, k]` to unit vectors `[n, k + 1]`; the last entry keeps distance from the centre."""
-    placed = jnp.clip((rows - frame.centre) / frame.scale, -1e6, 1e6)
+    placed = jnp.clip((rows - standardiser.centre) / standardiser.scale, -1e6, 1e6)
     placed = jnp.pad(placed, ((0, 0), (0, 1)), constant_values=0.5)
     return placed / jnp.linalg.norm(placed, axis=1, keepdims=True)
 

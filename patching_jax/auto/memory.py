@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from patching_jax.auto import detection
 from patching_jax.auto.detection import ANSWER, BASE, Split
 from patching_jax.auto.patch import Patch
+from patching_jax.storage.trees import stored_as
 
 # Evidence, in nats, at which new rows do not fit a concept's record.
 _MISMATCH = 5.0
@@ -20,11 +21,12 @@ _SPANS = (1.0, 0.4)
 _EMPTY, _PASSING = 2**28, 2**20
 
 
+@stored_as("patches", "concepts", "rates", "rows", "idle", "place")
 class Memory(NamedTuple):
     """A fixed number `s` of places, each holding a concept as it last was while all was calm.
 
     Attributes:
-        patches: The patches, stacked.
+        patches: The patches, stacked. Places fill in order, and hold zeros until then.
         concepts: `[s]` int32, the number of the concept in each place, or -1.
         rates: `[s, 2]`, the recent error rates of the base and of the answers.
         rows: `[s]`, the number of rows on record.
@@ -41,9 +43,9 @@ class Memory(NamedTuple):
 
 
 def start(patch: Patch, places: int) -> Memory:
-    """A memory of concept 0 alone, with `patch`."""
+    """A memory of concept 0 alone, with room for patches like `patch`."""
     return Memory(
-        jax.tree.map(lambda leaf: jnp.repeat(leaf[None], places, 0), patch),
+        jax.tree.map(lambda leaf: jnp.zeros((places, *leaf.shape), leaf.dtype), patch),
         jnp.full(places, -1, jnp.int32).at[0].set(0),
         jnp.zeros((places, 2), jnp.float32),
         jnp.zeros(places, jnp.float32),
@@ -64,13 +66,13 @@ def keep(memory: Memory, patch: Patch, errors: jax.Array, count: jax.Array) -> M
     )
 
 
-def recall(memory: Memory, place: jax.Array) -> Patch:
+def fetch(memory: Memory, place: jax.Array) -> Patch:
     """The patch in `place`."""
     return jax.tree.map(lambda leaf: leaf[place], memory.patches)
 
 
 def recognise(
-    memory: Memory, split: Split, errors: jax.Array, rows: jax.Array, clustering: jax.Array
+    memory: Memory, split: Split, errors: jax.Array, rows: jax.Array, inflation: jax.Array
 ) -> jax.Array:
     """The place of the past concept that best explains the rows after `split`, or -1 for none.
 
@@ -82,14 +84,14 @@ def recognise(
         split: The change.
         errors: `[s]`, the error rate of each concept's answers on some of those rows.
         rows: `[]`, how many.
-        clustering: `[]`, how many rows are worth one independent row.
+        inflation: `[]`, how many rows are worth one independent row.
     """
     record = jnp.clip(memory.rates, 0, 1)
 
     def differs(which: int, rate: jax.Array, rows: jax.Array) -> jax.Array:
         span = _SPANS[which] * memory.rows
         evidence = detection.likelihood_ratio(record[:, which], span, rate, rows)
-        return evidence > _MISMATCH * clustering
+        return evidence > _MISMATCH * inflation
 
     worse = differs(ANSWER, errors, rows) & (errors > record[:, ANSWER] + _TOLERANCE)
     fits = ~differs(BASE, split.after[BASE], split.rows) & ~worse

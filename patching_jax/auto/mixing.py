@@ -1,14 +1,19 @@
-"""Weighs the experts by how they did on rows that they had not yet learned from."""
+"""Weighs the experts by how they did on rows that they had not yet learned from.
 
+The mix is a logarithmic opinion pool, fitted by stacking (Wolpert, 1992) with non-negative weights
+(Breiman, 1996). Weights are pytrees of `[v]`, and votes are like pytrees of `[n, v, c]`.
+"""
+
+from typing import Any
+
+import chex
 import jax
 import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
 
 _STEP_SIZES = (1.0, 0.5, 0.2, 0.05, 0.0)
 # How hard the weights are drawn to their prior.
 _PRIOR = 4.0
-# In standard deviations: a one-sided sign test at the 5% level.
-_LEAD = 1.645
-_DUEL_HALF_LIFE = 2048
 
 
 def vote(probs: jax.Array) -> jax.Array:
@@ -16,8 +21,10 @@ def vote(probs: jax.Array) -> jax.Array:
     return jnp.log1p(1e3 * probs)
 
 
-def mix(weights: jax.Array, votes: jax.Array, active: jax.Array) -> jax.Array:
-    """Logits `[n, c]` from the `votes` `[n, experts, c]` and `weights` `[experts]`."""
+def mix(weights: Any, votes: Any, active: jax.Array) -> jax.Array:
+    """Logits `[n, c]`."""
+    weights, votes = ravel_pytree(weights)[0], jnp.concatenate(jax.tree.leaves(votes), 1)
+    chex.assert_shape(votes, (None, len(weights), len(active)))
     return jnp.where(active, jnp.sum(weights[:, None] * votes, 1), -1e9)
 
 
@@ -30,23 +37,26 @@ def importance(age: jax.Array, held: jax.Array, rows: jax.Array) -> jax.Array:
 
 
 def refit(
-    weights: jax.Array,
-    prior: jax.Array,
-    votes: jax.Array,
+    weights: Any,
+    prior: Any,
+    votes: Any,
     labels: jax.Array,
     row_weights: jax.Array,
     active: jax.Array,
-) -> jax.Array:
+) -> Any:
     """One damped Newton step towards the non-negative weights with the least cross-entropy.
 
     Args:
-        weights: `[experts]`, where to start.
-        prior: `[experts]`, what the weights are drawn to.
-        votes: `[n, experts, c]`.
+        weights: Where to start.
+        prior: What the weights are drawn to.
+        votes: On `n` rows.
         labels: `[n]`.
         row_weights: `[n]`.
         active: `[c]` bool.
     """
+    (weights, unravel), (prior, _) = ravel_pytree(weights), ravel_pytree(prior)
+    votes = jnp.concatenate(jax.tree.leaves(votes), 1)
+    chex.assert_equal_shape_prefix([votes, labels, row_weights], 1)
     target = jax.nn.one_hot(labels, votes.shape[2], dtype=votes.dtype)
 
     def loss(candidate: jax.Array) -> jax.Array:
@@ -65,18 +75,4 @@ def refit(
     curvature = curvature * jnp.outer(free, free) + _PRIOR * jnp.eye(len(weights))
     step = jnp.linalg.solve(curvature, gradient * free)
     candidates = jnp.maximum(weights - jnp.array(_STEP_SIZES)[:, None] * step, 0)
-    return candidates[jnp.argmin(jax.vmap(loss)(candidates))]
-
-
-def tally(
-    duels: jax.Array, base_wrong: jax.Array, patch_wrong: jax.Array, count: jax.Array
-) -> jax.Array:
-    """Adds to the patch's wins and losses `[2]` those on `count` rows, given as masks `[n]`."""
-    new = jnp.stack([base_wrong & ~patch_wrong, patch_wrong & ~base_wrong]).sum(1)
-    return jnp.exp2(-count / _DUEL_HALF_LIFE) * duels + new
-
-
-def is_better(was_better: jax.Array, duels: jax.Array) -> jax.Array:
-    """Whether the patch should answer: from a significant lead, until it has lost its lead."""
-    wins, losses = duels
-    return wins - losses > jnp.where(was_better, 0, _LEAD * jnp.sqrt(wins + losses))
+    return unravel(candidates[jnp.argmin(jax.vmap(loss)(candidates))])

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from patching_jax.learner import Batch
+from patching_jax.storage.trees import stored_as
 
 _LABELS_NEEDED = 8
 # An untrained output is never a serious candidate, and is next to nothing on its own rows. Under
@@ -16,6 +17,7 @@ _OWN_PEAK_BELOW = 0.04
 _FEW_ROWS, _EARLY_PEAK_BELOW = 1000, 0.02
 
 
+@stored_as("peak", "labels", "own_peak", "first_row")
 class Novelty(NamedTuple):
     """For each class slot, `[c]`.
 

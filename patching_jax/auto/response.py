@@ -3,10 +3,11 @@
 import jax
 import jax.numpy as jnp
 
-from patching_jax.auto import detection, memory, mixing, patch, window
+from patching_jax.auto import detection, memory, patch, window
 from patching_jax.auto.control import when
+from patching_jax.auto.design import Design
 from patching_jax.auto.detection import ANSWER, BASE, Split
-from patching_jax.auto.state import DRIFT, RETURN, Events, Parts, State, status
+from patching_jax.auto.state import DRIFT, RETURN, Events, State, status
 
 # Drift is mild if it adds less than this to the answers' error rate.
 _MILD = 0.1
@@ -15,25 +16,27 @@ _AS_GOOD = 0.02
 
 
 def respond(
-    parts: Parts, state: State, events: Events, split: Split, active: jax.Array
+    design: Design, state: State, events: Events, split: Split, active: jax.Array
 ) -> tuple[State, Events]:
     """Changes concept at `split`, and adds that to `events`."""
     past, ring = state.memory, state.window
-    errors, rows = _try_stored(parts, state, split, active)
-    place = memory.recognise(past, split, errors, rows, detection.clustering(state.detector))
+    errors, rows = _try_stored(design, state, split, active)
+    place = memory.recognise(past, split, errors, rows, detection.inflation(state.detector))
     answers = split.after[ANSWER]
     mild = (answers < past.rates[past.place, ANSWER] + _MILD) & (answers <= split.after[BASE])
-    mild &= parts.carry_over
-    known = parts.recall & (place >= 0) & (~mild | (errors[place] <= errors[past.place] + _AS_GOOD))
+    mild &= "carry_over" not in design.without
+    known = (place >= 0) & (~mild | (errors[place] <= errors[past.place] + _AS_GOOD))
+    known &= "recognition" not in design.without
 
     def rewind(state: State) -> State:
         """Puts another patch in charge, which learns the rows since the change again."""
-        fresh = patch.blank(state.projection, state.patch.network, len(active))
-        chosen = jax.tree.map(lambda *p: jnp.where(known, *p), memory.recall(past, place), fresh)
+        params = {name: one.renew(state.patch.params[name]) for name, one in design.experts.items()}
+        fresh = patch.blank(design.experts, params, ring.rows.hashed.shape[1])
+        chosen = jax.tree.map(lambda *p: jnp.where(known, *p), memory.fetch(past, place), fresh)
         return state._replace(
             window=ring._replace(waiting=ring.waiting + split.rows),
             patch=chosen,
-            visit=patch.begin_visit(chosen),
+            training=patch.start(design.experts, chosen),
             detector=detection.restart(state.detector, jnp.int32(0), split.after),
         )
 
@@ -48,16 +51,20 @@ def respond(
 
 
 def _try_stored(
-    parts: Parts, state: State, split: Split, active: jax.Array
+    design: Design, state: State, split: Split, active: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """Each stored concept's error rate `[s]` on the latest rows after `split`, and their number."""
     count = jnp.minimum(split.rows, window.BLOCK)
     rows = window.read(state.window, state.window.end - count)
 
     def error_rate(stored: patch.Patch) -> jax.Array:
-        votes, _ = patch.consult(stored, state.projection, rows.folded, rows.base_probs, active)
-        mixed = mixing.mix(stored.weights, parts.heard(votes), active)
-        answers = jnp.where(stored.answering, mixed, rows.base_probs).argmax(1)
-        return jnp.mean(answers != rows.labels, where=jnp.arange(window.BLOCK) < count)
+        view = patch.view(stored.standardiser, state.projection, *rows[:2], active)
+        _, mixed = patch.consult(design.experts, stored, view)
+        answers = jnp.where(stored.gate.open, mixed, rows.base_probs).argmax(1)
+        return jnp.mean(answers != rows.labels, where=jnp.arange(window.BLOCK) < count, dtype="f4")
 
-    return jax.lax.map(error_rate, state.memory.patches), count
+    def try_place(place: jax.Array) -> jax.Array:
+        stored = memory.fetch(state.memory, place)
+        return jax.lax.cond(stored.rows > 0, error_rate, lambda _: jnp.float32(1), stored)
+
+    return jax.lax.map(try_place, jnp.arange(design.concepts)), count

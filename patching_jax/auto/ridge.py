@@ -1,23 +1,35 @@
 """`ridge`: the closed-form patch on its own, told the change point as the paper's methods are."""
 
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from patching_jax.auto import embedding, readout, window
-from patching_jax.auto.control import when
+from patching_jax.auto import embedding, least_squares, window
+from patching_jax.auto.control import count_up, when
 from patching_jax.auto.window import BLOCK
 from patching_jax.learner import Batch, Inputs, Learner, Prediction, role_key, route
+from patching_jax.storage.trees import stored_as
 
 
+@stored_as(
+    "projection",
+    "standardiser",
+    "first_rows",
+    "first_labels",
+    "sums",
+    "weights",
+    "rows",
+    "unsolved",
+)
 class State(NamedTuple):
     """The readout and what it is solved from.
 
     Attributes:
         projection: The random features.
-        frame: That of the first `BLOCK` rows.
-        first_rows: `[BLOCK, k]`, those rows, folded.
+        standardiser: That of the first `BLOCK` rows.
+        first_rows: `[BLOCK, k]`, those rows, hashed.
         first_labels: `[BLOCK]`, their labels.
         sums: Of all rows.
         weights: `[e, c]`, the readout.
@@ -26,10 +38,10 @@ class State(NamedTuple):
     """
 
     projection: embedding.Projection
-    frame: embedding.Frame
+    standardiser: embedding.Standardiser
     first_rows: jax.Array
     first_labels: jax.Array
-    sums: readout.Sums
+    sums: least_squares.Sums
     weights: jax.Array
     rows: jax.Array
     unsolved: jax.Array
@@ -40,18 +52,25 @@ def ridge() -> Learner:
 
     It learns from the change point on, and answers every row once it has had a label.
     """
-    return Learner(("ridge",), _init, _predict, _update, needs_change_point=True)
+    return assemble(embedding.Widths())
 
 
-def _init(key: jax.Array, example: Inputs) -> State:
+def assemble(widths: embedding.Widths) -> Learner:
+    """`ridge` with other widths."""
+    init = functools.partial(_init, widths)
+    return Learner(("ridge",), init, _predict, _update, needs_change_point=True)
+
+
+def _init(widths: embedding.Widths, key: jax.Array, example: Inputs) -> State:
     features, classes = example.features.shape[1], example.base_probs.shape[1]
-    folded, expanded = embedding.widths(features)
+    projection = embedding.draw(role_key(key, "projection"), features, widths)
+    hashed, expanded = len(projection.directions) - 1, projection.directions.shape[1]
     return State(
-        embedding.draw(role_key(key, "projection"), features),
-        embedding.unit_frame(folded),
-        jnp.zeros((BLOCK, folded), jnp.float32),
+        projection,
+        embedding.identity(hashed),
+        jnp.zeros((BLOCK, hashed), jnp.float32),
         jnp.zeros(BLOCK, jnp.int32),
-        readout.empty(expanded, classes),
+        least_squares.empty(expanded, classes),
         jnp.zeros((expanded, classes), jnp.float32),
         jnp.int32(0),
         jnp.int32(0),
@@ -60,8 +79,8 @@ def _init(key: jax.Array, example: Inputs) -> State:
 
 def _predict(state: State, inputs: Inputs) -> Prediction:
     def patched() -> jax.Array:
-        expanded = _expand(state, embedding.fold(state.projection, inputs.features))
-        return jax.nn.softmax(readout.logits(state.weights, expanded), where=inputs.active)
+        expanded = _expand(state, embedding.hash_features(state.projection, inputs.features))
+        return jax.nn.softmax(least_squares.logits(state.weights, expanded), where=inputs.active)
 
     probs = jax.lax.cond(state.rows > 0, patched, lambda: inputs.base_probs)
     return route(inputs.base_probs, probs[None], state.rows > 0)
@@ -75,45 +94,46 @@ def _update(state: State, batch: Batch, key: jax.Array) -> tuple[State, tuple[()
 
     def take(carry: tuple[State, jax.Array]) -> tuple[State, jax.Array]:
         state, taken = carry
-        folded, _, labels = window.labelled_block(state.projection, batch, taken)
+        hashed, _, labels = window.labelled_block(state.projection, batch, taken)
         count = jnp.minimum(total - taken, BLOCK - jnp.where(state.rows < BLOCK, state.rows, 0))
-        return _absorb(state, folded, labels, count), taken + count
+        return _absorb(state, hashed, labels, count), taken + count
 
     def solve(state: State) -> State:
-        weights = readout.solve(state.sums, readout.PENALTY, jnp.zeros_like(state.weights))
+        weights = least_squares.solve(
+            state.sums, least_squares.PENALTY, jnp.zeros_like(state.weights)
+        )
         return state._replace(weights=weights, unsolved=jnp.int32(0))
 
     state, _ = jax.lax.while_loop(lambda carry: carry[1] < total, take, (state, jnp.int32(0)))
-    return when(readout.is_due(state.rows, state.unsolved), solve, state), ()
+    return when(least_squares.is_due(state.rows, state.unsolved), solve, state), ()
 
 
-def _absorb(state: State, folded: jax.Array, labels: jax.Array, count: jax.Array) -> State:
+def _absorb(state: State, hashed: jax.Array, labels: jax.Array, count: jax.Array) -> State:
     """Learns the first `count` rows of a block."""
     index = jnp.arange(BLOCK)
     young = state.rows < BLOCK
 
-    # Until there are enough rows to fix the frame, each batch moves it and the sums start again.
-    def reframe(state: State) -> State:
+    # Until enough rows have fixed the standardiser, each batch moves it and the sums start again.
+    def restandardise(state: State) -> State:
         places = jnp.where(index < count, state.rows + index, BLOCK)
-        first_rows = state.first_rows.at[places].set(folded, mode="drop")
+        first_rows = state.first_rows.at[places].set(hashed, mode="drop")
         return state._replace(
-            frame=embedding.fit_frame(first_rows, index < state.rows + count),
+            standardiser=embedding.fit_standardiser(first_rows, index < state.rows + count),
             first_rows=first_rows,
             first_labels=state.first_labels.at[places].set(labels, mode="drop"),
             sums=jax.tree.map(jnp.zeros_like, state.sums),
         )
 
-    state = when(young, reframe, state)
-    sums = readout.absorb(
+    state = when(young, restandardise, state)
+    sums = least_squares.absorb(
         state.sums,
-        _expand(state, jnp.where(young, state.first_rows, folded)),
+        _expand(state, jnp.where(young, state.first_rows, hashed)),
         jnp.where(young, state.first_labels, labels),
         index < count + jnp.where(young, state.rows, 0),
-        readout.HALF_LIFE,
     )
-    rows = readout.count_up(state.rows, count)
+    rows = count_up(state.rows, count)
     return state._replace(sums=sums, rows=rows, unsolved=state.unsolved + count)
 
 
-def _expand(state: State, folded: jax.Array) -> jax.Array:
-    return embedding.expand(state.projection, embedding.standardise(state.frame, folded))
+def _expand(state: State, hashed: jax.Array) -> jax.Array:
+    return embedding.expand(state.projection, embedding.standardise(state.standardiser, hashed))

@@ -3,59 +3,27 @@
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 
 from patching_jax.auto.detection import Detector
 from patching_jax.auto.embedding import Projection
 from patching_jax.auto.memory import Memory
 from patching_jax.auto.novelty import Novelty
-from patching_jax.auto.patch import EXPERTS, Patch, Visit
+from patching_jax.auto.patch import Patch, Training
 from patching_jax.auto.window import Window
+from patching_jax.storage.trees import stored_as
 
 NO_EVENT, DRIFT, RETURN = 0, 1, 2
 MAX_EVENTS = 16
 
-Switch = bool | jax.Array
 
-
-class Parts(NamedTuple):
-    """Switches for ablations. They may be traced, and so save no work.
-
-    Attributes:
-        readout: The wide ridge readout has a vote.
-        network: The trained network has a vote.
-        replay: Its steps take in earlier rows too, and not just the newest.
-        recent: The readouts that forget quickly have votes.
-        caution: The base answers until the patch has shown itself better.
-        detection: Changes are looked for.
-        clustering: Errors that come in runs count for less as evidence of a change.
-        recall: A past concept can be recognised.
-        carry_over: After mild drift, the patch goes on learning in place of starting afresh.
-    """
-
-    readout: Switch = True
-    network: Switch = True
-    replay: Switch = True
-    recent: Switch = True
-    caution: Switch = True
-    detection: Switch = True
-    clustering: Switch = True
-    recall: Switch = True
-    carry_over: Switch = True
-
-    def heard(self, votes: jax.Array) -> jax.Array:
-        """`votes` `[n, experts, c]`, with zeros for the experts that are switched off."""
-        switches = [expert == "base" or getattr(self, expert) for expert in EXPERTS]
-        return votes * jnp.array(switches)[:, None]
-
-
+@stored_as("projection", "window", "patch", "training", "detector", "memory", "novelty")
 class State(NamedTuple):
     """No shape grows with the stream. Class slots are a last axis, and a new slot starts empty."""
 
     projection: Projection
     window: Window
     patch: Patch
-    visit: Visit
+    training: Training
     detector: Detector
     memory: Memory
     novelty: Novelty
@@ -94,4 +62,4 @@ class Info(NamedTuple):
 
 def status(state: State) -> tuple[jax.Array, jax.Array]:
     """`Info.concept` and `Info.patched`, from a state."""
-    return state.memory.concepts[state.memory.place], state.patch.answering
+    return state.memory.concepts[state.memory.place], state.patch.gate.open

@@ -11,6 +11,7 @@ import optax
 from patching_jax.errors import check_choice
 from patching_jax.networks import fast_paths
 from patching_jax.networks.network import Network, Variables
+from patching_jax.storage.trees import stored_as
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +49,10 @@ def find_recipe(recipe: str | Recipe) -> Recipe:
     return RECIPES[recipe]
 
 
+stored_as("count", "mu", "nu")(optax.ScaleByAdamState)
+
+
+@stored_as("variables", "optimizer")
 class TrainState(NamedTuple):
     """A network's variables (`params`, and `batch_stats` if it has any) and its optimiser's."""
 

@@ -1,6 +1,7 @@
 """A learner at work on one layer of the base: compiled once, and fed padded NumPy arrays."""
 
 import functools
+import json
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -8,21 +9,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from patching_jax import backend, padding
-from patching_jax.auto import learner as auto
+from patching_jax import backend, methods, padding
+from patching_jax.auto import state as auto
 from patching_jax.bases.encoding import Encoded
 from patching_jax.errors import InputError
-from patching_jax.learner import Batch, Inputs, Learner, State, role_key
+from patching_jax.learner import Batch, Inputs, State, role_key
 from patching_jax.patcher.history import Event
-from patching_jax.patching import schemes, variants
+from patching_jax.storage import trees
 
-METHODS = ("auto", "ridge", *schemes.PAPER_VARIANTS)
+_REMEMBERED = "memory/patches/"
 
 # Learners skip padding, so one size costs little and their slow compilation is paid once.
 UPDATE_ROWS = padding.SIZES[-1]
 
 
-class Lane(NamedTuple):
+class Candidate(NamedTuple):
     """A learner's state on one layer, and what the shell must know of it.
 
     Attributes:
@@ -47,64 +48,100 @@ class Lane(NamedTuple):
 
 
 class Runner(NamedTuple):
-    """A method and a seed. `classes` is always the number of classes known so far."""
+    """A method, a seed, and the method's design as JSON text.
+
+    `classes` is always the number of classes known so far.
+    """
 
     method: str
     seed: int
+    design: str
 
-    def start(self, widths: Mapping[str, int], classes: int) -> tuple[Lane, ...]:
-        """A lane for each layer. All have the room of the widest, and so share one compilation."""
+    @classmethod
+    def new(cls, method: str, seed: int) -> "Runner":
+        """A runner with today's design."""
+        return cls(method, seed, json.dumps(methods.design(method), sort_keys=True))
+
+    def start(self, widths: Mapping[str, int], classes: int) -> tuple[Candidate, ...]:
+        """One for each layer. All have the room of the widest, and so share one compilation."""
         room = max(widths.values())
         state = self._init(room, classes)
-        return tuple(Lane(layer, width, room, state) for layer, width in widths.items())
+        return tuple(Candidate(layer, width, room, state) for layer, width in widths.items())
 
-    def template(self, room: int, classes: int) -> State:
-        """The shapes and types of a lane's state."""
-        init = _learner(self.method).init
-        return jax.eval_shape(init, jax.random.key(0), _example(room, classes))
+    def stored(self, candidate: Candidate) -> dict[str, np.ndarray]:
+        """The arrays of its state by name, less the places that no concept has taken yet."""
+        arrays = trees.flatten(candidate.state)
+        taken = np.sum(arrays.get("memory/concepts", -1) >= 0)
+        return {n: a[:taken] if n.startswith(_REMEMBERED) else a for n, a in arrays.items()}
 
-    def grow(self, lane: Lane, classes: int) -> Lane:
-        """`lane` with slots for `classes`: each old array fills the leading corner of a new one."""
-        return lane._replace(state=_fill_corners(self._init(lane.room, classes), lane.state))
+    def restore(self, arrays: Mapping[str, np.ndarray], room: int, classes: int) -> State:
+        """The state for which `stored` gave `arrays`."""
+        init = methods.assemble(self.method, json.loads(self.design)).init
+        template = jax.eval_shape(init, jax.random.key(0), _example(room, classes))
+        places = len(arrays.get("memory/concepts", ()))
+        filled = {n: padding.pad_to(a, places) for n, a in arrays.items() if _REMEMBERED in n}
+        return trees.restore(template, {**arrays, **filled})
 
-    def answer(self, lane: Lane | None, encoded: Encoded, classes: int) -> np.ndarray:
+    def grow(self, candidate: Candidate, classes: int) -> Candidate:
+        """With slots for `classes`: each old array fills the leading corner of a new one."""
+        return candidate._replace(
+            state=_fill_corners(self._init(candidate.room, classes), candidate.state)
+        )
+
+    def answer(self, candidate: Candidate | None, encoded: Encoded, classes: int) -> np.ndarray:
         """Probabilities `[n, classes]` for at most `UPDATE_ROWS` rows."""
         rows = len(encoded.probs)
-        if lane is None or not lane.patched:
+        if candidate is None or not candidate.patched:
             return padding.pad_to(encoded.probs, classes, axis=1)
-        inputs = _inputs(lane, encoded, classes, padding.pad_rows)
-        return np.asarray(_programs(self.method).predict(lane.state, inputs))[:rows, :classes]
+        inputs = _inputs(candidate, encoded, classes, padding.pad_rows)
+        return np.asarray(self._programs.predict(candidate.state, inputs))[:rows, :classes]
 
     def learn(
-        self, lane: Lane, encoded: Encoded, slots: np.ndarray, classes: int, step: int, origin: int
-    ) -> tuple[Lane, dict[int, int]]:
-        """Update number `step`, on at most `UPDATE_ROWS` rows, of a lane begun at row `origin`.
+        self,
+        candidate: Candidate,
+        encoded: Encoded,
+        slots: np.ndarray,
+        classes: int,
+        step: int,
+        origin: int,
+        weights: np.ndarray | None = None,
+        late: np.ndarray | None = None,
+    ) -> tuple[Candidate, dict[int, int]]:
+        """Update number `step`, on at most `UPDATE_ROWS` rows; the first was at row `origin`.
 
         Returns:
-            The lane, and the first row of each class now found to be unknown to the base.
+            The candidate, and the first row of each class now found to be unknown to the base.
         """
         pad = functools.partial(padding.pad_to, size=UPDATE_ROWS)
-        batch = _inputs(lane, encoded, classes, pad), pad(slots), pad(np.ones(len(slots), bool))
-        state, info = _programs(self.method).update(lane.state, *batch, np.uint32(self.seed), step)
+        batch = (
+            _inputs(candidate, encoded, classes, pad),
+            pad(slots),
+            pad(np.ones(len(slots), bool)),
+        )
+        state, info = self._programs.update(candidate.state, *batch, np.uint32(self.seed), step)
         if not isinstance(info, auto.Info):
-            return lane._replace(state=state, patched=True), {}
+            return candidate._replace(state=state, patched=True), {}
         info = jax.device_get(info)
         changes = [
             _change(kind, origin + int(row), concept)
             for kind, row, concept in zip(*info.events, strict=True)
             if kind != auto.NO_EVENT
         ]
-        lane = lane._replace(
+        candidate = candidate._replace(
             state=state,
             patched=bool(info.patched),
             concept=int(info.concept),
-            changes=(*lane.changes, *changes),
+            changes=(*candidate.changes, *changes),
         )
         first_rows = enumerate(info.new_classes.tolist())
-        return lane, {slot: origin + row for slot, row in first_rows if row >= 0}
+        return candidate, {slot: origin + row for slot, row in first_rows if row >= 0}
+
+    @property
+    def _programs(self) -> "_Programs":
+        return _programs(self.method, self.design)
 
     def _init(self, room: int, classes: int) -> State:
-        return _programs(self.method).init(np.uint32(self.seed), _example(room, classes))
+        return self._programs.init(np.uint32(self.seed), _example(room, classes))
 
 
 class _Programs(NamedTuple):
@@ -113,14 +150,9 @@ class _Programs(NamedTuple):
     update: Callable[..., Any]
 
 
-def _learner(method: str) -> Learner:
-    named: dict[str, Callable[[], Learner]] = {"auto": auto.auto, "ridge": auto.ridge}
-    return named[method]() if method in named else variants.patching([method])
-
-
 @functools.cache
-def _programs(method: str) -> _Programs:
-    learner = _learner(method)
+def _programs(method: str, design: str) -> _Programs:
+    learner = methods.assemble(method, json.loads(design))
 
     def init(seed: int, example: Inputs) -> State:
         state = learner.init(role_key(jax.random.key(seed), "init"), example)
@@ -142,15 +174,18 @@ def _programs(method: str) -> _Programs:
     return _Programs(backend.jit(init), backend.jit(predict), backend.jit(update))
 
 
-def _inputs(lane: Lane, encoded: Encoded, classes: int, pad: Callable[..., Any]) -> Inputs:
-    features, slots = encoded.features[lane.layer], padding.capacity(classes)
-    if features.shape[1] != lane.width:
+def _inputs(
+    candidate: Candidate, encoded: Encoded, classes: int, pad: Callable[..., Any]
+) -> Inputs:
+    features, slots = encoded.features[candidate.layer], padding.capacity(classes)
+    if features.shape[1] != candidate.width:
         raise InputError(
-            f"The base gives {features.shape[1]} features a row, where it gave {lane.width} before."
+            f"The base gives {features.shape[1]} features a row, "
+            f"where it gave {candidate.width} before."
         )
     active: Any = np.arange(slots) < classes
     features, probs = (
-        padding.pad_to(features, lane.room, 1),
+        padding.pad_to(features, candidate.room, 1),
         padding.pad_to(encoded.probs, slots, 1),
     )
     return Inputs(pad(features), pad(probs), active)

@@ -12,9 +12,11 @@ import pandas as pd
 from patching_jax.bases import encoding
 from patching_jax.bases.protocol import Base, LayeredBase
 from patching_jax.errors import InputError
-from patching_jax.patcher.candidates import METHODS, Lane, Runner
+from patching_jax.methods import FOR_PATCHER
+from patching_jax.patcher.candidates import Candidate, Runner
 from patching_jax.patcher.history import Event, Tally
 from patching_jax.patcher.state import PatcherState
+from patching_jax.patcher.upgrade import upgrade
 from patching_jax.storage import state as files
 from patching_jax.storage import trees
 from patching_jax.validation import Layout
@@ -45,11 +47,13 @@ def save(
     base_meta, base_arrays = base.stored() if hasattr(base, "stored") else (None, {})
     fingerprint = _fingerprint(base)
     meta = {
-        **state.runner._asdict(),
+        "method": state.runner.method,
+        "seed": state.runner.seed,
+        "design": json.loads(state.runner.design),
         **{name: getattr(state, name) for name in _COUNTERS},
         "layout": state.layout,
         "classes": state.classes,
-        "lanes": [lane._replace(state=None)._asdict() for lane in state.lanes],
+        "candidates": [candidate._replace(state=None)._asdict() for candidate in state.candidates],
         "events": state.events,
         "tally": state.tally[:3],
         "fingerprint": fingerprint,
@@ -57,34 +61,41 @@ def save(
         "base": base_meta,
         "extra": extra,
     }
-    lanes = [lane.state for lane in state.lanes]
-    tree: dict[str, Any] = {"lanes": lanes, "recent": state.tally.recent, "base": base_arrays}
+    candidates = [state.runner.stored(candidate) for candidate in state.candidates]
+    tree: dict[str, Any] = {
+        "candidates": candidates,
+        "recent": state.tally.recent,
+        "base": base_arrays,
+    }
     return files.save_after(origin, path, KIND, meta, tree)
 
 
 def load(path: Path, base: Base | None) -> Loaded:
     """Reads the file, and refuses a `base` that it was not made for."""
-    stored = files.load(path, KIND)
+    stored = files.load(path, KIND, upgrade)
     meta, arrays = stored.meta, stored.arrays
-    if meta["method"] not in METHODS:
+    if meta["method"] not in FOR_PATCHER:
         raise InputError(f"{path} uses the method {meta['method']!r}. Upgrade patching-jax.")
-    runner, classes = Runner(meta["method"], meta["seed"]), tuple(meta["classes"])
+    runner = Runner(meta["method"], meta["seed"], json.dumps(meta["design"], sort_keys=True))
+    classes = tuple(meta["classes"])
     layout = Layout.from_json(meta["layout"])
     if base is None:
         base = _stored_base(path, stored)
     elif reason := _mismatch(base, meta, layout):
         raise InputError(f"{path} was made for another base: {reason}.")
-    templates = [runner.template(lane["room"], len(classes)) for lane in meta["lanes"]]
-    states = trees.restore({"lanes": templates}, arrays)["lanes"]
-    lanes = tuple(
-        Lane(**{**lane, "state": state, "changes": _events(lane["changes"])})
-        for lane, state in zip(meta["lanes"], states, strict=True)
+    states = [
+        runner.restore(trees.under(f"candidates/{i}/", arrays), one["room"], len(classes))
+        for i, one in enumerate(meta["candidates"])
+    ]
+    candidates = tuple(
+        Candidate(**{**candidate, "state": state, "changes": _events(candidate["changes"])})
+        for candidate, state in zip(meta["candidates"], states, strict=True)
     )
     state = PatcherState(
         runner,
         layout,
         classes,
-        lanes=lanes,
+        candidates=candidates,
         events=_events(meta["events"]),
         tally=Tally(*meta["tally"])._replace(recent=arrays["recent"]),
         **{name: meta[name] for name in _COUNTERS},
@@ -101,12 +112,7 @@ def _stored_base(path: Path, stored: files.Stored) -> Base:
         raise InputError(f"{path} does not hold its base. Give the model that it was made for.")
     from patching_jax.bases import own
 
-    arrays = {
-        name.removeprefix("base/"): array
-        for name, array in stored.arrays.items()
-        if name.startswith("base/")
-    }
-    return own.restore(stored.meta["base"], arrays)
+    return own.restore(stored.meta["base"], trees.under("base/", stored.arrays))
 
 
 def _fingerprint(base: Base) -> str | None:
@@ -119,7 +125,7 @@ def _mismatch(base: Base, meta: dict[str, Any], layout: Layout) -> str | None:
     """Why `base` cannot be the one that `meta` describes, or None."""
     if meta["fingerprint"] not in (None, _fingerprint(base)):
         return "the fingerprints differ"
-    layers = [lane["layer"] for lane in meta["lanes"]]
+    layers = [candidate["layer"] for candidate in meta["candidates"]]
     layer = base.layer if isinstance(base, LayeredBase) else encoding.FEATURES
     if layers and layer is not None and layers != [layer]:
         return f"it engages {' or '.join(layers)}, not {layer}"

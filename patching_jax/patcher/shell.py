@@ -13,10 +13,11 @@ from patching_jax.bases.encoding import Encoded
 from patching_jax.bases.protocol import Base
 from patching_jax.classes import Label, check_classes, check_labels, check_some_labels, to_slots
 from patching_jax.errors import InputError, check_choice
+from patching_jax.methods import FOR_PATCHER
 from patching_jax.patcher import file as patcher_file
 from patching_jax.patcher import querying
 from patching_jax.patcher import state as patcher_state
-from patching_jax.patcher.candidates import METHODS, UPDATE_ROWS, Runner
+from patching_jax.patcher.candidates import UPDATE_ROWS, Runner
 from patching_jax.patcher.history import Event, Status
 from patching_jax.patcher.state import PatcherState
 from patching_jax.storage.state import Origin
@@ -51,7 +52,7 @@ class Patcher:
         columns: Sequence[str] | None = None,
     ) -> None:
         _check_base(base)
-        check_choice("method", method, METHODS)
+        check_choice("method", method, FOR_PATCHER)
         if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**31:
             raise InputError(f"The seed must be a whole number from 0 to 2**31 - 1, not {seed!r}.")
         names = () if classes is None else check_classes(classes)
@@ -61,7 +62,7 @@ class Patcher:
             layout = Layout((len(columns),), validation.check_columns(columns))
         self.base = base
         self.extra: dict[str, Any] = {}
-        self._state = PatcherState(Runner(method, int(seed)), layout, names, len(names))
+        self._state = PatcherState(Runner.new(method, int(seed)), layout, names, len(names))
         self._origin: Origin | None = None
 
     def __repr__(self) -> str:
@@ -92,17 +93,17 @@ class Patcher:
 
     def status(self) -> Status:
         """The accuracy beside the base's, the active concept and the engagement layer."""
-        lane, tally = self._state.leader, self._state.tally
-        if lane is None:
+        candidate, tally = self._state.leader, self._state.tally
+        if candidate is None:
             return tally.status(False, 0, getattr(self.base, "layer", None))
-        return tally.status(lane.patched, lane.concept, lane.layer)
+        return tally.status(candidate.patched, candidate.concept, candidate.layer)
 
     def predict_proba(self, x: Any) -> np.ndarray:
         """Probabilities `[n, len(classes_)]`."""
         state = self._state
         rows, _ = validation.check_rows(x, state.layout)
-        lane = state.leader
-        layers = [lane.layer] if lane and lane.patched else []
+        candidate = state.leader
+        layers = [candidate.layer] if candidate and candidate.patched else []
         answers = [
             _named(state, encoded).answer(encoded) for _, encoded in self._encode(rows, layers)
         ]
@@ -150,10 +151,10 @@ class Patcher:
         budget = validation.check_budget(budget, len(rows))
         if budget == 0:
             return np.zeros(0, np.intp)
-        lane = state.leader
-        layer = lane.layer if lane else encoding.candidates(self.base, rows)[0]
+        candidate = state.leader
+        layer = candidate.layer if candidate else encoding.candidates(self.base, rows)[0]
         # After a drift the base is confidently wrong, so only a patch's doubt counts.
-        patched = lane is not None and lane.patched
+        patched = candidate is not None and candidate.patched
         weights = querying.doubt(self.predict_proba(rows)) if patched else np.ones(len(rows), "f")
 
         def features_of(indices: np.ndarray) -> np.ndarray:
@@ -193,7 +194,7 @@ class Patcher:
         before = after = self._state
         rows, layout = validation.check_rows(x, before.layout)
         mask, labels = check_some_labels(y, labelled, len(rows))
-        layers = [lane.layer for lane in before.lanes]
+        layers = [candidate.layer for candidate in before.candidates]
         if labels and not layers:
             layers = list(encoding.candidates(self.base, rows))
         answers, base_answers = [], []

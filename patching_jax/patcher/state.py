@@ -1,6 +1,6 @@
 """All that a `Patcher` has learned, as one immutable value, and how labels change it.
 
-With several candidate layers, each gets a lane of its own. The lane with the most right answers
+With several candidate layers, each gets a learner of its own. The one with the most right answers
 leads, and the others are dropped once they have had a fair trial.
 """
 
@@ -13,7 +13,7 @@ import numpy as np
 from patching_jax import padding
 from patching_jax.bases.encoding import Encoded
 from patching_jax.classes import Label
-from patching_jax.patcher.candidates import Lane, Runner
+from patching_jax.patcher.candidates import Candidate, Runner
 from patching_jax.patcher.history import Event, Tally
 from patching_jax.validation import Layout
 
@@ -31,10 +31,10 @@ class PatcherState(NamedTuple):
         layout: What rows look like.
         classes: The class of each probability column; empty until they are known.
         outputs: How many of them the base has.
-        lanes: None before the first label, one for each layer on trial, and then the winner.
+        candidates: None before the first label, one for each layer on trial, and then the winner.
         step: The updates so far, from which their keys derive.
-        origin: The labelled rows before the lanes began.
-        tried: The rows of the trial that some lane has answered with its patch.
+        origin: The labelled rows before the candidates began.
+        tried: The rows of the trial that some candidate has answered with its patch.
         reported: How many of the leader's changes are among the events.
         events: What has happened.
         tally: The right answers.
@@ -44,7 +44,7 @@ class PatcherState(NamedTuple):
     layout: Layout
     classes: tuple[Label, ...]
     outputs: int
-    lanes: tuple[Lane, ...] = ()
+    candidates: tuple[Candidate, ...] = ()
     step: int = 0
     origin: int = 0
     tried: int = 0
@@ -53,9 +53,9 @@ class PatcherState(NamedTuple):
     tally: Tally = Tally()
 
     @property
-    def leader(self) -> Lane | None:
-        """The lane that answers. The paper's first choice wins a tie."""
-        return max(self.lanes, key=lambda lane: lane.right, default=None)
+    def leader(self) -> Candidate | None:
+        """The candidate that answers. The paper's first choice wins a tie."""
+        return max(self.candidates, key=lambda candidate: candidate.right, default=None)
 
     def answer(self, encoded: Encoded) -> np.ndarray:
         """Probabilities `[n, classes]`."""
@@ -70,26 +70,26 @@ def add_classes(
     state: PatcherState, classes: tuple[Label, ...], labels: Sequence[Label]
 ) -> PatcherState:
     """`state` with `classes`, which begin with its own, before it learns from `labels`."""
-    lanes = state.lanes
+    candidates = state.candidates
     if padding.capacity(len(classes)) > padding.capacity(len(state.classes)):
-        lanes = tuple(state.runner.grow(lane, len(classes)) for lane in lanes)
+        candidates = tuple(state.runner.grow(candidate, len(classes)) for candidate in candidates)
     events = [
         _new_class(name, state.tally.rows + (labels.index(name) if name in labels else 0))
         for name in classes[len(state.classes) :]
     ]
-    return state._replace(classes=classes, lanes=lanes).noting(*events)
+    return state._replace(classes=classes, candidates=candidates).noting(*events)
 
 
 def learn(
     state: PatcherState, encoded: Encoded, slots: np.ndarray, answers: np.ndarray
 ) -> PatcherState:
     """`state` after one or more labelled rows, which it had answered with the slots `answers`."""
-    if not state.lanes:
+    if not state.candidates:
         widths = {layer: features.shape[1] for layer, features in encoded.features.items()}
-        lanes = state.runner.start(widths, len(state.classes))
-        state = state._replace(lanes=lanes, origin=state.tally.rows)
+        candidates = state.runner.start(widths, len(state.classes))
+        state = state._replace(candidates=candidates, origin=state.tally.rows)
     # The first labels go in small steps, so that even a single batch tests the layers.
-    young = len(state.lanes) > 1 and state.tally.rows - state.origin < TRIAL_ROWS
+    young = len(state.candidates) > 1 and state.tally.rows - state.origin < TRIAL_ROWS
     for piece in padding.pieces(len(slots), _FIRST_STEP if young else len(slots)):
         part, labels = encoded.part(piece), slots[piece]
         tally = state.tally.add(answers[piece] == labels, part.probs.argmax(1) == labels)
@@ -101,39 +101,45 @@ def learn(
 def roll_back(state: PatcherState) -> PatcherState:
     """`state` without its patches. Classes, events and the tally stay."""
     event = Event("rollback", state.tally.rows, "Rolled back to the base.")
-    return state._replace(lanes=(), step=0, tried=0, reported=0).noting(event)
+    return state._replace(candidates=(), step=0, tried=0, reported=0).noting(event)
 
 
 def _judge(state: PatcherState, encoded: Encoded, slots: np.ndarray) -> PatcherState:
-    """Tests the lanes on rows that they have not learned, and ends the trial when it is due."""
-    if len(state.lanes) == 1 or not any(lane.patched for lane in state.lanes):
+    """Tests the candidates on rows that they have not learned, and ends the trial when due."""
+    if len(state.candidates) == 1 or not any(candidate.patched for candidate in state.candidates):
         return state
 
-    def scored(lane: Lane) -> Lane:
-        answers = state.runner.answer(lane, encoded, len(state.classes)).argmax(1)
-        return lane._replace(right=lane.right + int((answers == slots).sum()))
+    def scored(candidate: Candidate) -> Candidate:
+        answers = state.runner.answer(candidate, encoded, len(state.classes)).argmax(1)
+        return candidate._replace(right=candidate.right + int((answers == slots).sum()))
 
-    state = state._replace(lanes=tuple(map(scored, state.lanes)), tried=state.tried + len(slots))
-    *_, second, first = sorted(lane.right for lane in state.lanes)
-    # A sign test. Two lanes cannot differ on more rows than they got wrong between them.
+    state = state._replace(
+        candidates=tuple(map(scored, state.candidates)), tried=state.tried + len(slots)
+    )
+    *_, second, first = sorted(candidate.right for candidate in state.candidates)
+    # A sign test. Two candidates cannot differ on more rows than they got wrong between them.
     clear = first - second > _CLEAR_LEAD * math.sqrt(2 * state.tried - first - second)
     if state.tried < TRIAL_ROWS and not clear:
         return state
     winner = state.leader
     assert winner is not None
-    scores = ", ".join(f"{lane.layer} {lane.right / state.tried:.1%}" for lane in state.lanes)
+    scores = ", ".join(
+        f"{candidate.layer} {candidate.right / state.tried:.1%}" for candidate in state.candidates
+    )
     detail = f"Layer {winner.layer} won on {state.tried} rows: {scores}."
-    return state._replace(lanes=(winner,)).noting(Event("layer", state.tally.rows, detail))
+    return state._replace(candidates=(winner,)).noting(Event("layer", state.tally.rows, detail))
 
 
 def _update(state: PatcherState, encoded: Encoded, slots: np.ndarray) -> PatcherState:
     results = [
-        state.runner.learn(lane, encoded, slots, len(state.classes), state.step, state.origin)
-        for lane in state.lanes
+        state.runner.learn(candidate, encoded, slots, len(state.classes), state.step, state.origin)
+        for candidate in state.candidates
     ]
-    state = state._replace(lanes=tuple(lane for lane, _ in results), step=state.step + 1)
+    state = state._replace(
+        candidates=tuple(candidate for candidate, _ in results), step=state.step + 1
+    )
     assert state.leader is not None
-    # Lanes find the same changes at their own pace. Counting tells each once, whoever leads.
+    # Candidates find the same changes at their own pace. Counting tells each once, whoever leads.
     changes = state.leader.changes[state.reported :]
     untrained = [
         _new_class(state.classes[slot], row)

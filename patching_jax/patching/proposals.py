@@ -5,12 +5,15 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from patching_jax.storage.trees import stored_as
+
 # Section 5: a patch trained before the drift is kept if the base stays above this accuracy.
 _RELATED = 0.5
 # Section 6.5 gives no test for "the original concept"; this is the paper's level for recovery.
 _RETURNED = 0.9
 
 
+@stored_as("rows_before", "hits_before", "latest")
 class Watch(NamedTuple):
     """The base's record: labelled rows and hits before the drift, and its latest accuracy."""
 

@@ -15,6 +15,7 @@ from patching_jax.networks.architectures import perceptron
 from patching_jax.networks.network import Network
 from patching_jax.networks.training import Recipe, TrainState
 from patching_jax.patching import buffer, proposals, schemes
+from patching_jax.storage.trees import stored_as
 
 
 class Dropout(NamedTuple):
@@ -26,6 +27,7 @@ class Dropout(NamedTuple):
     estimator_hidden: float | jax.Array = 0.5
 
 
+@stored_as("patches", "estimators", "started", "watch", "rehearsal")
 class PatchingState(NamedTuple):
     """The networks by role, and whether they have had a label from after the drift.
 

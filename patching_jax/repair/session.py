@@ -13,7 +13,7 @@ from patching_jax.files import cells, formats, rows
 from patching_jax.files.schema import Schema
 from patching_jax.files.stream import Stream, open_rows
 from patching_jax.files.table import positions
-from patching_jax.patcher.candidates import METHODS
+from patching_jax.methods import FOR_PATCHER
 from patching_jax.patcher.file import KIND
 from patching_jax.patcher.shell import Patcher
 from patching_jax.repair import given, trained
@@ -75,7 +75,7 @@ class Session:
 
 def begin(settings: Settings) -> Session:
     """Starts a new state on the user's model, on its stored outputs, or on a base trained here."""
-    check_choice("method", settings.method or "auto", METHODS)
+    check_choice("method", settings.method or "auto", FOR_PATCHER)
     _spare_history(settings.state)
     if settings.model:
         if settings.train:

@@ -7,7 +7,7 @@ import contextlib
 import glob
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ import safetensors.numpy
 from patching_jax.errors import InputError
 from patching_jax.storage import atomic, trees
 
-FORMAT = 1
+FORMAT = 2
 _HEADER = "patching_jax"
 _MALFORMED = (safetensors.SafetensorError, AttributeError, KeyError, TypeError, ValueError)
 
@@ -71,8 +71,11 @@ def save_after(
         return save(path, kind, meta, tree)
 
 
-def load(path: Path, kind: str) -> Stored:
-    """Reads a state of `kind`, and refuses one that is damaged, newer, or of another kind."""
+def load(path: Path, kind: str, upgrade: Callable[[dict, dict], tuple] | None = None) -> Stored:
+    """Reads a state of `kind`, and refuses one that is damaged, newer, or of another kind.
+
+    `upgrade` turns the meta and arrays of format 1 into today's, for a kind where they differ.
+    """
     if not path.is_file():
         raise InputError(f"There is no state file at {path}.")
     damaged = f"{path} is damaged, or is not a patching-jax state"
@@ -93,7 +96,10 @@ def load(path: Path, kind: str) -> Stored:
         raise InputError(f"{damaged} (its checksum does not match). Restore it from a copy.")
     if header["kind"] != kind:
         raise InputError(f"{path} holds the state of a {header['kind']}, not of a {kind}.")
-    return Stored(header["meta"], arrays, Origin(path.resolve(), sha256))
+    meta = header["meta"]
+    if upgrade and header["format"] < FORMAT:
+        meta, arrays = upgrade(meta, arrays)
+    return Stored(meta, arrays, Origin(path.resolve(), sha256))
 
 
 @contextlib.contextmanager

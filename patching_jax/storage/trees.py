@@ -1,8 +1,9 @@
 """Pytrees as flat dictionaries of named NumPy arrays, and back."""
 
 import hashlib
-from collections.abc import Mapping
-from typing import Any
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,21 +11,34 @@ import numpy as np
 
 from patching_jax.errors import InputError
 
+T = TypeVar("T", bound=type)
+
+_STORED_NAMES: dict[type, tuple[str, ...]] = {}
+
+
+def stored_as(*names: str) -> Callable[[T], T]:
+    """Fixes what files call the fields of a named tuple, in order, so that code can rename them."""
+
+    def register(kind: T) -> T:
+        _STORED_NAMES[kind] = names
+        return kind
+
+    return register
+
 
 def flatten(tree: Any) -> dict[str, np.ndarray]:
     """The leaves of `tree` by path, such as `"patch/params/kernel"`. Typed keys become bits."""
     # safetensors writes an array's buffer as it lies in memory, so the order must be C.
     return {
-        _name(path): np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf, order="C")
-        for path, leaf in jax.tree.leaves_with_path(tree)
+        name: np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf, order="C")
+        for name, leaf in _named(tree)
     }
 
 
 def restore(template: Any, arrays: Mapping[str, np.ndarray]) -> Any:
     """A tree like `template` (arrays, or what `jax.eval_shape` gives) with `arrays` as leaves."""
 
-    def load(path: jax.tree_util.KeyPath, like: Any) -> jax.Array:
-        name = _name(path)
+    def load(name: str, like: Any) -> jax.Array:
         if name not in arrays:
             raise InputError(f"The stored array {name!r} is missing.")
         stored = arrays[name]
@@ -37,7 +51,12 @@ def restore(template: Any, arrays: Mapping[str, np.ndarray]) -> Any:
         leaf = jnp.array(stored)
         return jax.random.wrap_key_data(leaf) if _is_key(like) else leaf
 
-    return jax.tree.map_with_path(load, template)
+    return jax.tree.structure(template).unflatten(load(*leaf) for leaf in _named(template))
+
+
+def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The arrays whose names begin with `prefix`, by the rest of their names."""
+    return {name[len(prefix) :]: a for name, a in arrays.items() if name.startswith(prefix)}
 
 
 def digest(tree: Any) -> str:
@@ -49,8 +68,17 @@ def digest(tree: Any) -> str:
     return sha.hexdigest()
 
 
-def _name(path: jax.tree_util.KeyPath) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator="/")
+def _named(tree: Any) -> list[tuple[str, Any]]:
+    leaves = jax.tree.leaves_with_path(_as_stored(tree))
+    return [(jax.tree_util.keystr(path, simple=True, separator="/"), leaf) for path, leaf in leaves]
+
+
+def _as_stored(tree: Any) -> Any:
+    if type(tree) in _STORED_NAMES:
+        return OrderedDict(zip(_STORED_NAMES[type(tree)], map(_as_stored, tree), strict=True))
+    if jax.tree_util.all_leaves([tree]):
+        return tree
+    return jax.tree.map(_as_stored, tree, is_leaf=lambda node: type(node) in _STORED_NAMES)
 
 
 def _is_key(leaf: Any) -> bool:

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from patching_jax.auto import embedding
-from patching_jax.auto.learner import DRIFT, RETURN, auto, status
+from patching_jax.auto.learner import auto
+from patching_jax.auto.state import DRIFT, RETURN, status
 from patching_jax.errors import InputError
 from patching_jax.learner import Batch, Inputs
 
@@ -183,7 +183,6 @@ def test_wide_layers_do_not_make_the_state_grow():
         state = jax.eval_shape(auto().init, jax.random.key(0), example)
         return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state))
 
-    assert embedding.widths(20_000) == embedding.widths(2048)
     assert size(20_000) - size(2048) == 4 * (20_000 - 2048)
     assert size(2048) < 100e6
 

@@ -9,7 +9,16 @@ from hypothesis import strategies as st
 from scipy import optimize, special, stats
 from sklearn.linear_model import Ridge
 
-from patching_jax.auto import cholesky, detection, embedding, memory, mixing, novelty, readout
+from patching_jax.auto import (
+    cholesky,
+    detection,
+    embedding,
+    gate,
+    least_squares,
+    memory,
+    mixing,
+    novelty,
+)
 from patching_jax.auto.detection import Split
 from patching_jax.learner import Batch, Inputs
 
@@ -43,10 +52,10 @@ def test_panels_solve_an_ill_conditioned_system_as_float64_does(width):
 
 @jax.jit
 def fit_readout(x, labels, mask, prior):
-    sums = readout.empty(32, 3)
+    sums = least_squares.empty(32, 3)
     for part in (slice(0, 15), slice(15, 40)):
-        sums = readout.absorb(sums, x[part], labels[part], mask[part], 20.0)
-    return readout.solve(sums, 0.5, prior)
+        sums = least_squares.absorb(sums, x[part], labels[part], mask[part], 20.0)
+    return least_squares.solve(sums, 0.5, prior)
 
 
 @given(st.integers(0, 1000), st.floats(0.3, 1))
@@ -63,17 +72,17 @@ def test_running_sums_give_the_weighted_ridge_of_scikit_learn(seed, share):
 
 def test_sums_of_one_row_repeated_a_billion_times_can_be_solved():
     row = np.random.default_rng(0).random(32, np.float32)
-    sums = readout.Sums(1e9 * np.outer(row, row), 1e9 * np.outer(row, [0, 1, 0]).astype("f"))
-    weights = jax.jit(readout.solve)(sums, 0.1, np.zeros((32, 3), "f"))
+    sums = least_squares.Sums(1e9 * np.outer(row, row), 1e9 * np.outer(row, [0, 1, 0]).astype("f"))
+    weights = jax.jit(least_squares.solve)(sums, 0.1, np.zeros((32, 3), "f"))
     np.testing.assert_allclose(row @ weights, [0, 1, 0], atol=1e-3)
 
 
 def test_random_features_approximate_the_arc_cosine_kernel():
     angle = np.linspace(0, np.pi, 7)
     rows = np.pad(np.stack([np.cos(angle), np.sin(angle)], 1), ((0, 0), (0, 255)))
-    expanded = jax.jit(lambda key: embedding.expand(embedding.draw(key, 256), rows))(
-        jax.random.key(0)
-    )
+    expanded = jax.jit(
+        lambda key: embedding.expand(embedding.draw(key, 256, embedding.Widths()), rows)
+    )(jax.random.key(0))
     kernel = (np.sin(angle) + (np.pi - angle) * np.cos(angle)) / np.pi
     np.testing.assert_allclose(expanded @ expanded[0], kernel, atol=0.12)
 
@@ -81,7 +90,9 @@ def test_random_features_approximate_the_arc_cosine_kernel():
 def test_folding_keeps_the_lengths_of_rows_that_are_never_negative():
     rows = np.random.default_rng(0).random((5, 3000), np.float32)
     signs = np.random.default_rng(1).choice(np.float32([-1, 1]), 3000)
-    folded = jax.jit(embedding.fold)(embedding.Projection(signs, None), rows)
+    folded = jax.jit(embedding.hash_features)(
+        embedding.Projection(signs, np.zeros((2049, 1))), rows
+    )
     assert folded.shape == (5, 2048)
     np.testing.assert_allclose(*(np.linalg.norm(a, axis=1) for a in (folded, rows)), rtol=0.08)
 
@@ -117,7 +128,12 @@ def test_newton_steps_reach_the_constrained_optimum_of_scipy():
     ],
 )
 def test_the_patch_needs_a_clear_lead_to_take_over(was_better, wins, losses, expected):
-    assert mixing.is_better(was_better, np.float32([wins, losses])) == expected
+    assert (
+        gate.observe(
+            gate.Gate(was_better, np.float32([wins, losses])), *np.ones((2, 1), bool), 0
+        ).open
+        == expected
+    )
 
 
 @given(st.lists(st.integers(1, 500), min_size=4, max_size=4))
@@ -154,7 +170,7 @@ def test_answers_raise_an_alarm_only_by_getting_worse():
 def test_errors_that_come_in_runs_count_for_less():
     # A chain that switches at a tenth of its rows has correlation 0.8: (1 + 0.8) / (1 - 0.8) = 9.
     detector, splits = scan(np.cumsum(errors(0, (20_000, 0.1))) % 2)
-    assert detection.clustering(detector) == pytest.approx(9, rel=0.1)
+    assert detection.inflation(detector) == pytest.approx(9, rel=0.1)
     assert max(split.evidence for split in splits[20:]) < 16
 
 

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 from flax import linen as nn
 
+from patching_jax import methods
 from patching_jax.bases.flax_base import from_flax
 from patching_jax.bases.function_base import from_function
-from patching_jax.patcher import candidates as lanes
 from patching_jax.patcher.shell import Patcher
 from patching_jax.storage import trees
 
@@ -18,9 +18,9 @@ COLUMNS = [f"x{i}" for i in range(12)]
 
 def everything(patcher):
     state = patcher._state
-    arrays = trees.digest(([lane.state for lane in state.lanes], state.tally.recent))
-    bare = tuple(lane._replace(state=None) for lane in state.lanes)
-    return arrays, state._replace(lanes=bare, tally=state.tally[:3])
+    arrays = trees.digest(([candidate.state for candidate in state.candidates], state.tally.recent))
+    bare = tuple(candidate._replace(state=None) for candidate in state.candidates)
+    return arrays, state._replace(candidates=bare, tally=state.tally[:3])
 
 
 @pytest.fixture(scope="module")
@@ -219,17 +219,17 @@ def test_other_methods_go_by_name_and_grow_too(blobs, method):
     assert patcher.score(*blobs.original(100, 9)) > 0.97
     patcher.partial_fit(*blobs.drifted(3000, 0))
     assert patcher.score(*blobs.drifted(300, 9)) > 0.9
-    lane = patcher._state.leader
-    grown = patcher._state.runner.grow(lane, 5).state
-    for old, new in zip(jax.tree.leaves(lane.state), jax.tree.leaves(grown), strict=True):
+    candidate = patcher._state.leader
+    grown = patcher._state.runner.grow(candidate, 5).state
+    for old, new in zip(jax.tree.leaves(candidate.state), jax.tree.leaves(grown), strict=True):
         np.testing.assert_array_equal(new[tuple(map(slice, old.shape))], old)
 
 
 def test_every_method_has_a_learner_of_its_name():
-    assert len(lanes.METHODS) == 9
-    assert [lanes._learner(method).methods for method in lanes.METHODS] == [
-        (method,) for method in lanes.METHODS
-    ]
+    assert len(methods.FOR_PATCHER) == 9
+    assert [
+        methods.assemble(method, methods.design(method)).methods for method in methods.FOR_PATCHER
+    ] == [(method,) for method in methods.FOR_PATCHER]
 
 
 class Forgetful(nn.Module):
@@ -280,9 +280,9 @@ def test_a_single_large_batch_settles_the_layer(blobs, forgetful):
 
 def test_equally_good_layers_get_the_whole_trial_and_then_one_is_kept(blobs, forgetful):
     patcher = Patcher(forgetful, blobs.names).partial_fit(*blobs.drifted(700, 0))
-    assert len(patcher._state.lanes) == 3
+    assert len(patcher._state.candidates) == 3
     patcher.partial_fit(*blobs.drifted(700, 1))
-    assert len(patcher._state.lanes) == 1
+    assert len(patcher._state.candidates) == 1
     assert patcher.events_[-1].detail.startswith(f"Layer {patcher.status().layer} won")
 
 

@@ -53,7 +53,7 @@ def test_no_changed_byte_and_no_cut_goes_unnoticed(path):
         flipped = whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :]
         for content in (flipped, whole[:place]):
             path.write_bytes(content)
-            with pytest.raises(InputError, match="damaged"):
+            with pytest.raises(InputError, match="damaged|is in format 3"):
                 state.load(path, "thing")
 
 

@@ -2,10 +2,12 @@
 
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 
 from patching_jax.auto import cholesky
+from patching_jax.storage.trees import stored_as
 
 PENALTY = 0.1
 # Even the long memory fades, which keeps the sums within the precision of float32.
@@ -14,6 +16,7 @@ HALF_LIFE = 20_000.0
 _GAIN = 8.0
 
 
+@stored_as("gram", "moment")
 class Sums(NamedTuple):
     """All that is kept of past rows: `gram` `[e, e]` is X'X and `moment` `[e, c]` is X'Y."""
 
@@ -27,9 +30,14 @@ def empty(width: int, classes: int) -> Sums:
 
 
 def absorb(
-    sums: Sums, x: jax.Array, labels: jax.Array, mask: jax.Array, half_life: jax.Array | float
+    sums: Sums,
+    x: jax.Array,
+    labels: jax.Array,
+    mask: jax.Array,
+    half_life: jax.Array | float = HALF_LIFE,
 ) -> Sums:
     """Adds the rows of `x` `[n, e]` under `mask`; a row's weight halves every `half_life` rows."""
+    chex.assert_shape(x, (len(mask), len(sums.gram)))
     later = mask.sum() - jnp.cumsum(mask)
     root = jnp.where(mask, jnp.exp2(-later / half_life / 2), 0)[:, None]
     x = jnp.where(mask[:, None], x * root, 0)
@@ -53,11 +61,6 @@ def solve(sums: Sums, penalty: jax.Array | float, prior: jax.Array) -> jax.Array
 def logits(weights: jax.Array, x: jax.Array) -> jax.Array:
     """Expanded rows `[n, e]` to logits `[n, c]`."""
     return _GAIN * (x @ weights)
-
-
-def count_up(rows: jax.Array, more: jax.Array) -> jax.Array:
-    """`rows + more`, stopping short of overflow."""
-    return jnp.minimum(rows + more, 2**30)
 
 
 def is_due(rows: jax.Array, unsolved: jax.Array) -> jax.Array:

@@ -1,0 +1,98 @@
+"""The contract between `auto` and the experts whose votes it mixes.
+
+Shapes: `n` rows, `k` hashed features, `e` random features, `c` class slots, `v` votes.
+"""
+
+import abc
+import dataclasses
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from patching_jax.auto.embedding import Standardiser
+from patching_jax.auto.window import Window
+
+Params = Any
+TrainingState = Any
+
+
+class View(NamedTuple):
+    """Rows as experts see them.
+
+    Attributes:
+        hashed: `[n, k]`, the engagement features.
+        unit: `[n, k + 1]`, those standardised for the active concept, as unit vectors.
+        expanded: `[n, e]`, random ReLU features of those.
+        base_probs: `[n, c]`.
+        active: `[c]` bool, the slots that hold a class.
+    """
+
+    hashed: jax.Array
+    unit: jax.Array
+    expanded: jax.Array
+    base_probs: jax.Array
+    active: jax.Array
+
+
+class Lesson(NamedTuple):
+    """A block of rows that have been answered and can now be learned.
+
+    Attributes:
+        view: The rows, and then filler.
+        labels: `[n]`.
+        mask: `[n]` bool, false for the filler.
+        window: The latest rows, which end with these.
+        standardiser: That of the active concept.
+        rows: `[]`, the rows since the concept last became active, these included.
+        earlier_rows: `[]`, the rows that it had before then.
+        key: For whatever is random.
+    """
+
+    view: View
+    labels: jax.Array
+    mask: jax.Array
+    window: Window
+    standardiser: Standardiser
+    rows: jax.Array
+    earlier_rows: jax.Array
+    key: jax.Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Expert(abc.ABC):
+    """A value whose methods are pure functions. Its fields, such as sizes, are saved with a state.
+
+    `Params` are what it takes to vote, and each remembered concept keeps a copy of them. A
+    `TrainingState` is what it takes to go on learning, and is kept for the active concept only.
+    Class slots are a last axis of both, on which zeros stand for a class that has not been seen.
+
+    Attributes:
+        kind: The name under which states record this class.
+        first_weights: The mixing weight with which each of its `v` votes starts.
+    """
+
+    kind: ClassVar[str]
+    first_weights: ClassVar[tuple[float, ...]]
+
+    def init(self, key: jax.Array, example: View) -> Params:
+        """The params before any row. Only the example's shapes may be used."""
+        return ()
+
+    def renew(self, params: Params) -> Params:
+        """The params with which a new concept starts, given those of the last."""
+        return jax.tree.map(jnp.zeros_like, params)
+
+    def start(self, params: Params) -> TrainingState:
+        """The state from which `params` learn on."""
+        return ()
+
+    @abc.abstractmethod
+    def vote(self, params: Params, view: View) -> jax.Array:
+        """Logits `[n, v, c]`."""
+
+    def learn(
+        self, params: Params, training: TrainingState, lesson: Lesson
+    ) -> tuple[Params, TrainingState]:
+        """Both after a block of rows."""
+        return params, training

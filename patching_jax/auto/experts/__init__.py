@@ -1,0 +1,11 @@
+"""The experts, one to a file. Saved states name them, so none is ever deleted."""
+
+from patching_jax.auto.expert import Expert
+from patching_jax.auto.experts import base, network, readout, recent
+
+DEFAULT: dict[str, Expert] = {
+    "base": base.Base(),
+    "readout": readout.Readout(),
+    "network": network.Network(),
+    "recent": recent.Recent(),
+}

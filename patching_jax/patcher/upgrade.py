@@ -1,0 +1,75 @@
+"""Turns a Patcher's state of format 1 into format 2, as flat dictionaries.
+
+The numbers here describe files that exist, and so never change.
+"""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from patching_jax.storage import trees
+
+Arrays = dict[str, np.ndarray]
+
+_WIDTHS = {"most_hashed": 2048, "per_feature": 8, "least_expanded": 256, "most_expanded": 2048}
+_UNITS = {"units_per_feature": 4, "least_units": 64, "most_units": 512}
+_AUTO = {
+    "experts": {
+        "base": {"kind": "base"},
+        "readout": {"kind": "readout"},
+        "network": {"kind": "network", **_UNITS, "replay": True},
+        "recent": {"kind": "recent", "width": 256},
+    },
+    "widths": _WIDTHS,
+    "window": 1024,
+    "concepts": 8,
+    "without": [],
+}
+# Where each expert's votes and mixing weights lay on one axis.
+_VOTES = {"base": [0], "readout": [1], "network": [2], "recent": [3, 4]}
+_RENAMED = {
+    r"\bframe/": "standardiser/",
+    r"/folded$": "/hashed",
+    r"^(patch|memory/patches)/(readout|recent|network)": r"\1/experts/\2",
+    r"/answering$": "/gate/open",
+    r"/duels$": "/gate/discordant",
+    r"^visit/(sums|unsolved)": r"training/experts/readout/\1",
+    r"^visit/(optimizer|untrained)": r"training/experts/network/\1",
+    r"^visit/recent_sums": "training/experts/recent/sums",
+    r"^visit/prior/0": "training/experts/readout/prior",
+    r"^visit/prior/1": "training/experts/recent/prior",
+    r"^visit/prior/2": "training/prior",
+    r"^visit/": "training/",
+}
+
+
+def upgrade(meta: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
+    """The same state in format 2."""
+    upgraded = {name: array for name, array in arrays.items() if not name.startswith("lanes/")}
+    for index in range(len(meta["lanes"])):
+        learner = {_renamed(name): a for name, a in trees.under(f"lanes/{index}/", arrays).items()}
+        if meta["method"] == "auto":
+            learner = _auto(learner)
+        upgraded |= {f"candidates/{index}/{name}": array for name, array in learner.items()}
+    return _meta(dict(meta)), upgraded
+
+
+def _meta(meta: dict[str, Any]) -> dict[str, Any]:
+    meta["design"] = {"auto": _AUTO, "ridge": _WIDTHS}.get(meta["method"], {"hidden": [512]})
+    meta["candidates"] = meta.pop("lanes")
+    return meta
+
+
+def _renamed(name: str) -> str:
+    for old, new in _RENAMED.items():
+        name = re.sub(old, new, name)
+    return name
+
+
+def _auto(arrays: Arrays) -> Arrays:
+    axes = {"patch/weights": 0, "training/prior": 0, "memory/patches/weights": 1, "window/votes": 1}
+    for name, axis in axes.items():
+        stacked = arrays.pop(name)
+        arrays |= {f"{name}/{expert}": stacked.take(at, axis) for expert, at in _VOTES.items()}
+    return arrays
