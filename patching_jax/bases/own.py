@@ -11,11 +11,12 @@ import numpy as np
 
 from patching_jax import backend
 from patching_jax.bases import resnet
-from patching_jax.bases.protocol import Base, LayeredBase
+from patching_jax.bases.protocol import Base
 from patching_jax.errors import InputError
 from patching_jax.files import one_hot
 from patching_jax.learner import role_key
 from patching_jax.networks import architectures, training
+from patching_jax.storage import trees
 
 Stored = tuple[dict[str, Any], dict[str, np.ndarray]]
 
@@ -40,8 +41,8 @@ class Scaling(NamedTuple):
         return (2 * np.arcsinh(z / 2)).astype(np.float32)
 
 
-@dataclasses.dataclass(frozen=True)
-class SmallBase:
+@dataclasses.dataclass
+class SmallBase(Base):
     """A perceptron with one hidden layer. Its engagement layer is its scaled input.
 
     It runs in NumPy: one call costs less than a dispatch, and no batch size compiles anything.
@@ -51,21 +52,22 @@ class SmallBase:
     scaling: Scaling
     weights: Mapping[str, np.ndarray]
 
-    def encode(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Rows `[n, ...]`, an array or a data frame, to features `[n, d]` and `[n, c]`."""
+    def __post_init__(self) -> None:
+        self.fingerprint = trees.digest(self.stored()[1])
+
+    def read(self, x: Any, layers: Sequence[str]) -> tuple[list[np.ndarray], np.ndarray]:
         inputs, w = self.scaling.apply(one_hot.expand(np.asarray(x), self.categories)), self.weights
         hidden = np.maximum(inputs @ w["fc1/kernel"] + w["fc1/bias"], 0)
         logits = hidden @ w["kernel"] + w["bias"]
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-        return inputs, odds / odds.sum(axis=1, keepdims=True)
+        return [inputs] * len(layers), odds / odds.sum(axis=1, keepdims=True)
 
     def stored(self) -> Stored:
-        """What `restore` needs."""
         meta = {"kind": "small", "categories": self.categories}
         return meta, {**self.scaling._asdict(), **self.weights}
 
 
-class BackboneBase(LayeredBase):
+class BackboneBase(Base):
     """A linear head on the pretrained ResNet-18. Only the head is stored."""
 
     compiled = True
@@ -73,7 +75,7 @@ class BackboneBase(LayeredBase):
     def __init__(self, kernel: np.ndarray, bias: np.ndarray, layer: str | None) -> None:
         self._head = {"kernel": kernel, "bias": bias}
         self._network = resnet.resnet18((kernel, bias), layer)
-        self.layer, self.fingerprint = layer, self._network.fingerprint
+        self.layer, self.fingerprint = layer, trees.digest(self._head)
 
     def candidates(self, x: Any) -> tuple[str, ...]:
         return self._network.candidates(x)
@@ -82,8 +84,8 @@ class BackboneBase(LayeredBase):
         return self._network.read(x, layers)
 
     def stored(self) -> Stored:
-        """What `restore` needs."""
-        return {"kind": "resnet18", "layer": self.layer, "weights": self.fingerprint}, self._head
+        meta = {"kind": "resnet18", "layer": self.layer, "weights": self._network.fingerprint}
+        return meta, self._head
 
 
 def train_small(
@@ -124,7 +126,7 @@ def restore(meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Base:
         scaling = Scaling(*map(weights.pop, Scaling._fields))
         return SmallBase(meta["categories"], scaling, weights)
     base = BackboneBase(arrays["kernel"], arrays["bias"], meta["layer"])
-    if base.fingerprint != meta["weights"]:
+    if base.stored()[0]["weights"] != meta["weights"]:
         raise InputError(f"The state was made with other weights of {resnet.REPOSITORY}.")
     return base
 

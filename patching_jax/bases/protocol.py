@@ -40,6 +40,10 @@ class Base(abc.ABC):
         """The layers worth trying on rows like `x`, the likeliest first; `layer` if it is set."""
         return (self.layer or FEATURES,)
 
+    def stored(self) -> tuple[dict[str, Any] | None, dict[str, np.ndarray]]:
+        """JSON values and arrays that a state can hold in the base's stead, if there are any."""
+        return None, {}
+
     def encode(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
         """Features `[n, d]` at the first candidate layer, and probabilities `[n, c]`."""
         layers = self.candidates(x)[:1]

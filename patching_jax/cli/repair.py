@@ -69,12 +69,16 @@ def run(values: flags.FlagValues) -> None:
         with sheets.writing(out / "events.csv", repair.Finding._fields) as write:
             write(card.findings)
         notes = [current.origin, *current.notes]
-        used = {"method": current.patcher.method, "seed": current.seed, "state": str(asked.state)}
+        used = {
+            "method": current.patcher.method,
+            "seed": current.patcher.seed,
+            "state": str(asked.state),
+        }
         config = {"verb": "repair", **values.flag_values_dict(), **used, "notes": notes}
-        tables = follow.tables(card, current.seed)
+        tables = follow.tables(card, current.patcher.seed)
         outputs.write_results(out, tables, config, repair.render(asked.stream.name, card, notes))
         # The state goes last: if anything fails before, the same command can be run again.
-        current.save(asked)
+        current.patcher.save_after(current.stream.digest, asked.state)
     results = tables["results"][["method", "avg_acc", "final_acc"]].itertuples(index=False)
     lines = [(method, f"{average:.1f}", f"{final:.1f}") for method, average, final in results]
     stream_flags.tell(

@@ -10,7 +10,7 @@ import numpy as np
 from patching_jax import padding, validation
 from patching_jax.bases import encoding
 from patching_jax.bases.encoding import Encoded
-from patching_jax.bases.protocol import Base
+from patching_jax.bases.protocol import Base, as_base
 from patching_jax.classes import Label, check_classes, check_labels, check_some_labels, to_slots
 from patching_jax.errors import InputError, check_choice
 from patching_jax.methods import FOR_PATCHER
@@ -19,7 +19,7 @@ from patching_jax.patcher import querying
 from patching_jax.patcher import state as patcher_state
 from patching_jax.patcher.candidates import UPDATE_ROWS, Runner
 from patching_jax.patcher.history import Event, Status
-from patching_jax.patcher.state import PatcherState
+from patching_jax.patcher.state import Answers, PatcherState
 from patching_jax.storage.state import Origin
 from patching_jax.validation import Layout, Rows
 
@@ -51,12 +51,12 @@ class Patcher:
         seed: int = 0,
         columns: Sequence[str] | None = None,
     ) -> None:
-        _check_base(base)
+        wrapped = as_base(base)
         check_choice("method", method, FOR_PATCHER)
         if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**31:
             raise InputError(f"The seed must be a whole number from 0 to 2**31 - 1, not {seed!r}.")
         names = () if classes is None else check_classes(classes)
-        columns = getattr(base, "columns", None) if columns is None else columns
+        columns = wrapped.columns if columns is None else columns
         layout = Layout()
         if columns is not None:
             layout = Layout((len(columns),), validation.check_columns(columns))
@@ -95,19 +95,12 @@ class Patcher:
         """The accuracy beside the base's, the active concept and the engagement layer."""
         candidate, tally = self._state.leader, self._state.tally
         if candidate is None:
-            return tally.status(False, 0, getattr(self.base, "layer", None))
+            return tally.status(False, 0, as_base(self.base).layer)
         return tally.status(candidate.patched, candidate.concept, candidate.layer)
 
     def predict_proba(self, x: Any) -> np.ndarray:
         """Probabilities `[n, len(classes_)]`."""
-        state = self._state
-        rows, _ = validation.check_rows(x, state.layout)
-        candidate = state.leader
-        layers = [candidate.layer] if candidate and candidate.patched else []
-        answers = [
-            _named(state, encoded).answer(encoded) for _, encoded in self._encode(rows, layers)
-        ]
-        return _joined(answers, len(state.classes))
+        return self._answer(x)[0]
 
     def predict(self, x: Any) -> np.ndarray:
         """The likeliest class `[n]` of each row."""
@@ -129,9 +122,7 @@ class Patcher:
         self._follow(x, y, None, () if classes is None else check_classes(classes))
         return self
 
-    def predict_then_fit(
-        self, x: Any, y: Any, labelled: Any = None
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def predict_then_fit(self, x: Any, y: Any, labelled: Any = None) -> Answers:
         """`predict_proba` and then `partial_fit`, for one pass of the base.
 
         Args:
@@ -170,26 +161,35 @@ class Patcher:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the whole state to one file, atomically. A second writer is refused."""
         self._origin = patcher_file.save(
-            Path(path), self._origin, self._state, self.base, self.extra
+            Path(path), self._origin, self._state, as_base(self.base), self.extra
         )
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], base: Base | None = None) -> Self:
         """The patcher saved at `path`, on its own `base`, unless the state holds that too."""
-        if base is not None:
-            _check_base(base)
-        loaded = patcher_file.load(Path(path), base)
-        patcher = cls(loaded.base)
+        loaded = patcher_file.load(Path(path), None if base is None else as_base(base))
+        base = loaded.base if base is None else base
+        patcher = cls(cls._missing_base(Path(path), loaded.state) if base is None else base)
         patcher._state, patcher.extra, patcher._origin = loaded.state, loaded.extra, loaded.origin
         return patcher
+
+    @staticmethod
+    def _missing_base(path: Path, state: PatcherState) -> Base:
+        raise InputError(f"{path} does not hold its base. Give the model that it was made for.")
 
     def _encode(self, rows: Rows, layers: Sequence[str]) -> Iterator[tuple[slice, Encoded]]:
         for piece in padding.pieces(len(rows), UPDATE_ROWS):
             yield piece, encoding.encode(self.base, encoding.take(rows, piece), layers)
 
-    def _follow(
-        self, x: Any, y: Any, labelled: Any, announced: Sequence[Label]
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _answer(self, x: Any) -> Answers:
+        """The patcher's probabilities and the base's, each `[n, c]`."""
+        state = self._state
+        rows, _ = validation.check_rows(x, state.layout)
+        layers = [state.leader.layer] if state.leader and state.leader.patched else []
+        answers = [_named(state, part).answers(part) for _, part in self._encode(rows, layers)]
+        return _joined(answers, len(state.classes))
+
+    def _follow(self, x: Any, y: Any, labelled: Any, announced: Sequence[Label]) -> Answers:
         """Answers every row from the state as it is, and replaces the state only at the end."""
         before = after = self._state
         rows, layout = validation.check_rows(x, before.layout)
@@ -197,7 +197,7 @@ class Patcher:
         layers = [candidate.layer for candidate in before.candidates]
         if labels and not layers:
             layers = list(encoding.candidates(self.base, rows))
-        answers, base_answers = [], []
+        answers = []
         slots = np.zeros(len(rows), np.int32)
         for piece, encoded in self._encode(rows, layers):
             before = _named(before, encoded)
@@ -205,23 +205,14 @@ class Patcher:
                 _, classes = to_slots(announced, before.classes)
                 slots[mask], classes = to_slots(labels, classes)
                 after = patcher_state.add_classes(before._replace(layout=layout), classes, labels)
-            answers.append(before.answer(encoded))
-            base_answers.append(padding.pad_to(encoded.probs, len(before.classes), axis=1))
+            answers.append(before.answers(encoded))
             if (chosen := mask[piece]).any():
-                given = answers[-1].argmax(1)[chosen]
+                given = answers[-1][0].argmax(1)[chosen]
                 after = patcher_state.learn(
                     after, encoded.part(chosen), slots[piece][chosen], given
                 )
         self._state = after
-        return _joined(answers, len(before.classes)), _joined(base_answers, len(before.classes))
-
-
-def _check_base(base: Any) -> None:
-    if isinstance(base, str) or not callable(getattr(base, "encode", None)):
-        raise InputError(
-            f"A {type(base).__name__} is not a base. "
-            "Wrap the model with from_flax, from_function or from_onnx."
-        )
+        return _joined(answers, len(before.classes))
 
 
 def _named(state: PatcherState, encoded: Encoded) -> PatcherState:
@@ -237,5 +228,7 @@ def _named(state: PatcherState, encoded: Encoded) -> PatcherState:
     return state
 
 
-def _joined(parts: Sequence[np.ndarray], classes: int) -> np.ndarray:
-    return np.concatenate(parts) if parts else np.zeros((0, classes), np.float32)
+def _joined(parts: Sequence[Answers], classes: int) -> Answers:
+    empty = np.zeros((0, classes), np.float32)
+    probs, base_probs = map(np.concatenate, zip(*parts or [(empty, empty)], strict=True))
+    return probs, base_probs

@@ -6,7 +6,7 @@ leads, and the others are dropped once they have had a fair trial.
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from patching_jax.validation import Layout
 TRIAL_ROWS = 1000
 _CLEAR_LEAD = 3  # Standard deviations.
 _FIRST_STEP = 64
+
+Answers = tuple[np.ndarray, np.ndarray]
 
 
 class PatcherState(NamedTuple):
@@ -38,6 +40,7 @@ class PatcherState(NamedTuple):
         reported: How many of the leader's changes are among the events.
         events: What has happened.
         tally: The right answers.
+        repair: JSON values in which `repair` notes how it reads files, once it has read one.
     """
 
     runner: Runner
@@ -51,15 +54,18 @@ class PatcherState(NamedTuple):
     reported: int = 0
     events: tuple[Event, ...] = ()
     tally: Tally = Tally()
+    repair: dict[str, Any] | None = None
 
     @property
     def leader(self) -> Candidate | None:
         """The candidate that answers. The paper's first choice wins a tie."""
         return max(self.candidates, key=lambda candidate: candidate.right, default=None)
 
-    def answer(self, encoded: Encoded) -> np.ndarray:
-        """Probabilities `[n, classes]`."""
-        return self.runner.answer(self.leader, encoded, len(self.classes))
+    def answers(self, encoded: Encoded) -> Answers:
+        """The patcher's probabilities and the base's, each `[n, classes]`."""
+        count = len(self.classes)
+        probs = self.runner.answer(self.leader, encoded, count)
+        return probs, padding.pad_to(encoded.probs, count, axis=1)
 
     def noting(self, *events: Event) -> "PatcherState":
         """The state with further events."""

@@ -58,6 +58,12 @@ def upgrade(meta: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Array
 def _meta(meta: dict[str, Any]) -> dict[str, Any]:
     meta["design"] = {"auto": _AUTO, "ridge": _WIDTHS}.get(meta["method"], {"hidden": [512]})
     meta["candidates"] = meta.pop("lanes")
+    extra, meta["repair"] = meta["extra"], None
+    if {"feed", "followed"} <= extra.keys():  # `repair` kept its own notes among the user's.
+        meta["repair"] = {name: extra.pop(name) for name in ("feed", "followed")}
+        extra.pop("holds_base", None)
+        if extra.get("seed") == meta["seed"]:
+            del extra["seed"]
     return meta
 
 

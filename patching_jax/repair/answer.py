@@ -24,16 +24,13 @@ class Answers(NamedTuple):
 
 def answer(session: Session, predictions: Path) -> Answers:
     """Writes the model's answer for every row to `predictions`."""
-    stream, classes = session.stream, np.array(session.classes, dtype=object)
+    stream, classes = session.stream, np.array(session.patcher.names, dtype=object)
     counts: collections.Counter[str] = collections.Counter()
     changed = right = 0
     blocks = rows.batches(stream.rows(), _BLOCK_ROWS)
-    with sheets.predictions(predictions, session.classes, bool(stream.classes)) as write:
+    with sheets.predictions(predictions, session.patcher.names, bool(stream.classes)) as write:
         for block in progress.track(blocks, "answering", -(-stream.size // _BLOCK_ROWS)):
-            # With every label masked this learns nothing, and gives the base's answers as well.
-            y = session.labels(np.full(block.size, rows.UNLABELLED, object))
-            masked = np.zeros(block.size, bool)
-            probs, base_probs = session.patcher.predict_then_fit(session.feed(block.x), y, masked)
+            probs, base_probs = session.patcher.answer(block)
             write(block, probs, base_probs)
             names = classes[probs.argmax(axis=1)]
             counts.update(names)

@@ -40,7 +40,7 @@ def choose(session: Session, budget: int) -> np.ndarray:
         rows.batches(chunks, size), "choosing", -(-candidates(stream) // size)
     ):
         pool = rows.join([*best, block])
-        best = [pool.take(np.asarray(session.patcher.query(session.feed(pool.x), budget)))]
+        best = [pool.take(np.asarray(session.patcher.query(session.patcher.feed(pool.x), budget)))]
     return best[0].ids
 
 

@@ -14,34 +14,39 @@ from patching_jax.repair.session import Session
 from patching_jax.report.repair import Finding, Scorecard
 
 _FINAL_BATCHES = 5
+_DATED_ROWS = 2**16  # Far more than an event can lie in the past.
 
 
 def follow(session: Session, batch_size: int, predictions: Path) -> Scorecard:
     """Runs the model over the stream, test then train, and writes its answers to `predictions`."""
     patcher, stream = session.patcher, session.stream
-    classes = list(map(str, to_slots(stream.classes, session.classes)[1]))
+    classes = list(map(str, to_slots(stream.classes, patcher.names)[1]))
     confusion = np.zeros((2, len(classes), len(classes)), np.int64)
     tallies = array.array("q")
-    learned, told = patcher.status().rows, len(patcher.events_)
+    findings, told, position = [], len(patcher.events_), session.start
+    places = np.full(
+        _DATED_ROWS + batch_size, position
+    )  # In the stream, of the last labelled rows.
     scored = rows.between(stream.rows(), session.start, stream.size)
     total = -(-(stream.size - session.start) // batch_size)
     with sheets.predictions(predictions, classes, with_labels=True) as write:
         for batch in progress.track(rows.batches(scored, batch_size), "batches", total):
-            x, y = session.feed(batch.x), session.labels(batch.labels)
-            known = to_slots(session.classes, classes)[0]
+            known = to_slots(patcher.names, classes)[0]
             probs = np.zeros((2, batch.size, len(classes)))
-            probs[1][:, known], probs[0][:, known] = patcher.predict_then_fit(x, y, batch.labelled)
+            probs[1][:, known], probs[0][:, known] = patcher.follow(batch)
             write(batch, probs[1], probs[0])
             truth = to_slots(batch.labels[batch.labelled].tolist(), classes)[0]
             answers = probs[:, batch.labelled].argmax(axis=2)
             np.add.at(confusion, (np.arange(2)[:, None], truth, answers), 1)
+            learned = patcher.status().rows
+            index = np.arange(learned - len(truth), learned + 1) % len(places)
+            places[index] = position + np.append(np.flatnonzero(batch.labelled), batch.size)
+            for kind, row, detail in patcher.events_[told:]:
+                findings.append(Finding(int(places[row % len(places)]), kind, detail))
+            told, position = len(patcher.events_), position + batch.size
             tallies.extend([batch.size, len(truth), *(answers == truth).sum(axis=1)])
     sizes, labelled, *hits = np.array(tallies).reshape(-1, 4).T
     ends = session.start + sizes.cumsum()
-    findings = [
-        Finding(_position(row - learned, labelled, ends, sizes), kind, detail)
-        for kind, row, detail in patcher.events_[told:]
-    ]
     methods = ("baseline", patcher.method)
     return Scorecard(methods, ends, labelled, np.stack(hits), classes, confusion, findings)
 
@@ -64,11 +69,3 @@ def tables(card: Scorecard, seed: int) -> dict[str, pd.DataFrame]:
         "accuracy": (100 * card.hits[:, batches] / card.labelled[batches]).ravel(),
     }
     return {"results": pd.DataFrame(results), "curves": pd.DataFrame(curves)}
-
-
-def _position(labels_before: int, labelled: np.ndarray, ends: np.ndarray, sizes: np.ndarray) -> int:
-    """The row that follows so many labels: exact unless its batch is only partly labelled."""
-    totals = labelled.cumsum()
-    batch = min(int(np.searchsorted(totals, labels_before, side="right")), len(totals) - 1)
-    within = max(labels_before - (totals[batch] - labelled[batch]), 0)
-    return int(ends[batch] - sizes[batch] + within * sizes[batch] // max(labelled[batch], 1))

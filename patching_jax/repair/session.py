@@ -3,26 +3,23 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from patching_jax.bases.protocol import Base
 from patching_jax.errors import InputError, check_choice
-from patching_jax.files import cells, formats, rows
+from patching_jax.files import formats
 from patching_jax.files.schema import Schema
 from patching_jax.files.stream import Stream, open_rows
 from patching_jax.files.table import positions
 from patching_jax.methods import FOR_PATCHER
-from patching_jax.patcher.file import KIND
-from patching_jax.patcher.shell import Patcher
+from patching_jax.patcher import file as patcher_file
 from patching_jax.repair import given, trained
 from patching_jax.repair.feed import Feed
+from patching_jax.repair.patcher import FilePatcher
 from patching_jax.repair.settings import Settings
-from patching_jax.storage import state
 
 _START_SHARE = 10
-_REMEMBERED_STREAMS = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,46 +28,17 @@ class Session:
 
     Attributes:
         patcher: The model.
-        feed: How rows reach it.
         stream: The file that `--stream` names.
         origin: Where the base or the state came from, as a sentence.
         notes: What the user should know besides.
         start: How many of the stream's first rows went into training the base.
     """
 
-    patcher: Patcher
-    feed: Feed
+    patcher: FilePatcher
     stream: Stream
     origin: str
     notes: tuple[str, ...]
     start: int = 0
-
-    @property
-    def classes(self) -> list[str]:
-        """The model's classes as files spell them, in the order of its probabilities."""
-        return [cells.name(label) for label in self.patcher.classes_.tolist()]
-
-    @property
-    def seed(self) -> int:
-        """The seed that `repair` made the state with."""
-        return self.patcher.extra.get("seed", 0)
-
-    def labels(self, names: np.ndarray) -> list[Any]:
-        """The `names` `[n]` from a file as the model's labels; from Python they may be integers."""
-        known = dict(zip(self.classes, self.patcher.classes_.tolist(), strict=True))
-        example = next(iter(known.values()))
-        known[rows.UNLABELLED] = example  # Masked out, but of the right type.
-        if not isinstance(example, str):
-            known |= {n: int(n) for n in set(names) - set(known) if n.removeprefix("-").isdecimal()}
-        return [known.get(name, name) for name in names]
-
-    def save(self, settings: Settings) -> None:
-        """Stores the model, and what later files need to be read like this one."""
-        followed = [*self.patcher.extra.get("followed", []), self.stream.digest]
-        self.patcher.extra.update(
-            feed=self.feed.to_json(), followed=followed[-_REMEMBERED_STREAMS:]
-        )
-        self.patcher.save(settings.state)
 
 
 def begin(settings: Settings) -> Session:
@@ -100,35 +68,28 @@ def begin(settings: Settings) -> Session:
 
 def resume(settings: Settings, shuffle: bool = False) -> Session:
     """Carries on from the stored state. `shuffle` is for learning from images."""
-    extra = state.load(settings.state, KIND).meta["extra"]
-    feed = Feed.from_json(extra["feed"]) if "feed" in extra else None
     model = given.load_model(settings.model, settings.layer) if settings.model else None
-    base: Base | None = model
-    if feed and isinstance(feed.layout, Schema) and feed.layout.base_classes and not model:
-        base = given.precomputed(feed.layout)
-    elif not model and not extra.get("holds_base"):
-        raise InputError(f"{settings.state} does not hold its base. Name that with --model.")
-    patcher = Patcher.load(settings.state, base)
+    patcher = FilePatcher.load(settings.state, model)
     if settings.method not in (None, patcher.method):
         raise InputError(
             f"{settings.state} follows the method {patcher.method}, not {settings.method}. "
             "Drop --method, or start a new --state."
         )
-    seed = extra.get("seed", 0) if shuffle else None
-    if feed:
+    seed = patcher.seed if shuffle else None
+    if feed := patcher.stored_feed:
         stream = feed.open(settings.stream, settings.options, seed)
     else:  # The state was saved from Python.
         assert model
         feed, stream = given.open_for_model(model, settings, seed, patcher.columns)
-    notes = list(stream.notes)
+    patcher.feed, notes = feed, list(stream.notes)
     unused = [
         f"--{flag}" for flag in ("train", "classes", "feature_columns") if getattr(settings, flag)
     ]
     if unused:
         notes.append(f"The state has settled that, so {' and '.join(unused)} had no effect.")
-    if stream.digest in extra.get("followed", []):
+    if stream.digest in patcher.followed:
         notes.append("The state has learned from these very rows, so its accuracy is flattered.")
-    return Session(patcher, feed, stream, f"Carried on from {settings.state}.", tuple(notes))
+    return Session(patcher, stream, f"Carried on from {settings.state}.", tuple(notes))
 
 
 def require_labels(stream: Stream) -> None:
@@ -149,7 +110,10 @@ def require_labels(stream: Stream) -> None:
 
 def _spare_history(path: Path) -> None:
     """Refuses to replace a state that one command could not make again."""
-    if path.exists() and len(state.load(path, KIND).meta["extra"].get("followed", [])) != 1:
+    if (
+        path.exists()
+        and len((patcher_file.read(path).meta["repair"] or {}).get("followed", ())) != 1
+    ):
         raise InputError(
             f"{path} holds more than one run can make, and would be replaced. Carry it on "
             f"with --state={path}, or name another --out."
@@ -167,7 +131,7 @@ def _on_given(base: Base, feed: Feed, stream: Stream, settings: Settings, origin
     if not set(classes) & set(stream.classes):
         notes.append("No label of the stream is among the base's classes. Check --classes.")
     patcher = _patcher(base, classes, feed, settings)
-    return Session(patcher, feed, stream, origin, tuple(filter(None, notes)))
+    return Session(patcher, stream, origin, tuple(filter(None, notes)))
 
 
 def _on_trained(feed: Feed, source: Stream, settings: Settings) -> Session:
@@ -186,7 +150,6 @@ def _on_trained(feed: Feed, source: Stream, settings: Settings) -> Session:
         )
     made = trained.train(source, count, settings)
     patcher = _patcher(made.base, made.classes, feed, settings)
-    patcher.extra["holds_base"] = True
     notes = list(dict.fromkeys([*source.notes, *stream.notes]))
     if len(set(made.sample.labels)) == 1:
         notes.append(
@@ -194,15 +157,15 @@ def _on_trained(feed: Feed, source: Stream, settings: Settings) -> Session:
         )
     origin = f"A base was trained on {made.sample.size:,} labels from"
     if settings.train:  # Its rows need not be in the order of time, so they are no stream.
-        return Session(patcher, feed, stream, f"{origin} {source.path.name}.", tuple(notes))
-    trained.warm_up(patcher, feed, made)
+        return Session(patcher, stream, f"{origin} {source.path.name}.", tuple(notes))
+    trained.warm_up(patcher, made)
     origin += f" the first {count:,} rows, which are not scored."
-    return Session(patcher, feed, stream, origin, tuple(notes), count)
+    return Session(patcher, stream, origin, tuple(notes), count)
 
 
-def _patcher(base: Base, classes: Sequence[str], feed: Feed, settings: Settings) -> Patcher:
-    patcher = Patcher(
+def _patcher(base: Base, classes: Sequence[str], feed: Feed, settings: Settings) -> FilePatcher:
+    patcher = FilePatcher(
         base, list(classes), settings.method or "auto", settings.seed, columns=feed.columns
     )
-    patcher.extra["seed"] = settings.seed
+    patcher.feed = feed
     return patcher

@@ -13,8 +13,7 @@ from patching_jax.errors import InputError
 from patching_jax.files import one_hot, rows
 from patching_jax.files.schema import Schema
 from patching_jax.files.stream import Stream
-from patching_jax.patcher.shell import Patcher
-from patching_jax.repair.feed import Feed
+from patching_jax.repair.patcher import FilePatcher
 from patching_jax.repair.settings import Settings
 
 IMAGE_SIZES = {"resnet18": 160, "none": 32}
@@ -78,7 +77,7 @@ def train(source: Stream, count: int, settings: Settings) -> Trained:
     return Trained(without(np.arange(0)), classes, sample, without)
 
 
-def warm_up(patcher: Patcher, feed: Feed, trained: Trained) -> None:
+def warm_up(patcher: FilePatcher, trained: Trained) -> None:
     """Lets the patch learn from the rows that trained the base, so that it does not start empty.
 
     The base is nearly always right on those rows, and its first real errors would look like drift.
@@ -89,8 +88,7 @@ def warm_up(patcher: Patcher, feed: Feed, trained: Trained) -> None:
         return
     for fold in np.array_split(np.arange(trained.sample.size), _FOLDS):
         patcher.base = trained.without(fold)
-        part = trained.sample.take(fold)
-        patcher.partial_fit(feed(part.x), part.labels)
+        patcher.follow(trained.sample.take(fold))
     patcher.base = trained.base
 
 

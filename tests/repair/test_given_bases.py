@@ -185,7 +185,7 @@ def test_images_without_a_model_get_a_base_that_the_state_holds(tmp_path, photos
             pytest.skip(str(error))
     path = tmp_path / "state.safetensors"
     settings = Settings(photos, path, train=photos, backbone=backbone, image_size=8, layer="pool")
-    session.begin(settings).save(settings)
+    session.begin(settings).patcher.save_after("photos", path)
     verb("predict", stream=photos, state=path, out=tmp_path)
     answers = pd.read_csv(tmp_path / "predictions.csv")
     assert answers["base_prediction"].tolist() == ["blue"] * 20 + ["red"] * 20

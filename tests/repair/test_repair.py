@@ -40,6 +40,15 @@ def test_the_drift_is_found_and_repaired(repaired):
     assert "drift 1" in repaired.printed
 
 
+def test_an_event_has_its_own_row_in_a_partly_labelled_batch(tmp_path, repaired, frame, verb):
+    shutil.copy(repaired.state, tmp_path / "state")
+    labels = [""] * 40 + ["new", "", "", "newer"] + [""] * 6
+    frame[500:550].assign(label=labels).to_csv(tmp_path / "s.csv", index=False)
+    verb("repair", stream=tmp_path / "s.csv", out=tmp_path, state=tmp_path / "state")
+    assert pd.read_csv(tmp_path / "events.csv")["row"].tolist() == [40, 43]
+    assert pj.Patcher.load(tmp_path / "state").extra == {}
+
+
 def test_the_patch_starts_with_the_bases_errors_on_unseen_rows(tmp_path, frame):
     # Labels that follow no rule can be learned by heart, and predicted no better than by chance.
     noise = frame.assign(label=np.random.default_rng(1).choice(["up", "down"], len(frame)))
