@@ -1,0 +1,166 @@
+"""`auto` and its rivals on a real stream. The rivals' libraries are no requirement of ours."""
+
+import contextlib
+import io
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.dummy import DummyClassifier
+
+import patching_jax as pj
+from experiments.stream_protocol import BATCH_SIZE, Stream
+from patching_jax.cli import main
+
+LIGHTGBM = {
+    "n_estimators": 60,
+    "learning_rate": 0.12,
+    "max_bin": 63,
+    "min_child_samples": 10,
+    "colsample_bytree": 0.5,
+    "reg_lambda": 1.0,
+}
+REFITS, REFIT_ROWS = 40, 10_000
+SRP_TREES = 30
+
+
+def repair(stream: Stream, seed: int) -> np.ndarray:
+    """The answers `[n - start, classes]` of the verb `repair`, given the file and no model."""
+    with tempfile.TemporaryDirectory() as out, contextlib.redirect_stdout(io.StringIO()):
+        given = {"stream": stream.path, "batch_size": BATCH_SIZE, "seed": seed, "out": out}
+        main.main(["repair", *(f"--{flag}={value}" for flag, value in given.items())])
+        answers = pd.read_csv(f"{out}/predictions.csv", index_col="row", low_memory=False)
+    columns = [f"p_{name}" for name in stream.classes]
+    return answers.loc[stream.x.index[stream.start :], columns].to_numpy()
+
+
+class Previous:
+    """Answers a batch with the last label before it."""
+
+    def __init__(self, stream: Stream, seed: int) -> None:
+        self._certain, self._last = np.eye(len(stream.classes)), 0
+
+    def predict(self, x: pd.DataFrame) -> np.ndarray:
+        return self._certain[np.full(len(x), self._last)]
+
+    def learn(self, x: pd.DataFrame, y: np.ndarray) -> None:
+        self._last = y[x.index.argmax()]
+
+
+class Frozen:
+    """LightGBM, fitted to the start of the stream and never again."""
+
+    def __init__(self, stream: Stream, seed: int) -> None:
+        self._classes = len(stream.classes)
+        self._model: Any = None
+
+    def predict(self, x: pd.DataFrame) -> np.ndarray:
+        probs = np.zeros((len(x), self._classes))
+        probs[:, self._model.classes_] = self._model.predict_proba(x)
+        return probs
+
+    def learn(self, x: pd.DataFrame, y: np.ndarray) -> None:
+        if self._model is None:
+            self._model = _lightgbm(x, y)
+
+
+class Refitted(Frozen):
+    """LightGBM, refitted at even steps to the newest rows that have a label."""
+
+    def __init__(self, stream: Stream, seed: int) -> None:
+        super().__init__(stream, seed)
+        self._period, self._answered = max(len(stream.batches) // REFITS, 1), 0
+        self._x, self._labels = stream.x, pd.Series(dtype=int)
+
+    def predict(self, x: pd.DataFrame) -> np.ndarray:
+        if self._answered % self._period == 0:
+            self._model = _lightgbm(self._x.loc[self._labels.index], self._labels.to_numpy())
+        self._answered += 1
+        return super().predict(x)
+
+    def learn(self, x: pd.DataFrame, y: np.ndarray) -> None:
+        self._labels = pd.concat([self._labels, pd.Series(y, x.index)]).sort_index()
+        self._labels = self._labels.tail(REFIT_ROWS)
+
+
+class Patched(Frozen):
+    """`auto` around the frozen LightGBM. It is told when each labelled row was answered."""
+
+    def __init__(self, stream: Stream, seed: int) -> None:
+        super().__init__(stream, seed)
+        self._seed = seed
+
+    def learn(self, x: pd.DataFrame, y: np.ndarray) -> None:
+        if self._model is None:
+            self._model = pj.Patcher(pj.from_sklearn(_lightgbm(x, y)), seed=self._seed)
+        else:
+            self._model.partial_fit(x, y, time=x.index.to_numpy())
+
+
+class AdaptiveForest:
+    """River's `ARFClassifier`, with its defaults."""
+
+    def __init__(self, stream: Stream, seed: int) -> None:
+        from river import forest
+
+        nominal = list(stream.x.select_dtypes("category"))
+        self._forest = forest.ARFClassifier(nominal_attributes=nominal, seed=seed)
+        self._classes = range(len(stream.classes))
+
+    def predict(self, x: pd.DataFrame) -> np.ndarray:
+        votes = map(self._forest.predict_proba_one, self._records(x))
+        return np.array([[vote.get(label, 0.0) for label in self._classes] for vote in votes])
+
+    def learn(self, x: pd.DataFrame, y: np.ndarray) -> None:
+        for record, label in zip(self._records(x), y.tolist(), strict=True):
+            self._forest.learn_one(record, label)
+
+    def _records(self, x: pd.DataFrame) -> Iterator[dict[str, Any]]:
+        """River takes an empty cell as a missing key."""
+        names = list(x.columns)
+        for row in x.to_numpy().tolist():
+            yield {name: cell for name, cell in zip(names, row, strict=True) if cell == cell}
+
+
+class RandomPatches:
+    """MOA's Streaming Random Patches, with its defaults but for the number of trees."""
+
+    def __init__(self, stream: Stream, seed: int) -> None:
+        from capymoa.classifier import StreamingRandomPatches
+        from capymoa.stream import Schema
+
+        self._nominal = list(stream.x.select_dtypes("category"))
+        self._classes = len(stream.classes)
+        sizes = {name: len(stream.x[name].cat.categories) for name in self._nominal}
+        codes = {k: list(map(str, range(n))) for k, n in (sizes | {"y": self._classes}).items()}
+        self._schema = Schema.from_custom([*stream.x.columns, "y"], "y", codes)
+        self._forest = StreamingRandomPatches(self._schema, seed, ensemble_size=SRP_TREES)
+
+    def predict(self, x: pd.DataFrame) -> np.ndarray:
+        from capymoa.core import Instance
+
+        rows = (Instance.from_array(self._schema, row) for row in self._numbers(x))
+        undecided = np.full(self._classes, 1 / self._classes)
+        return np.array(
+            [undecided if p is None else p for p in map(self._forest.predict_proba, rows)]
+        )
+
+    def learn(self, x: pd.DataFrame, y: np.ndarray) -> None:
+        from capymoa.core import LabeledInstance
+
+        for row, label in zip(self._numbers(x), y.tolist(), strict=True):
+            self._forest.train(LabeledInstance.from_array(self._schema, row, label))
+
+    def _numbers(self, x: pd.DataFrame) -> np.ndarray:
+        codes = {name: x[name].cat.codes for name in self._nominal}
+        return np.ascontiguousarray(x.assign(**codes), float)
+
+
+def _lightgbm(x: pd.DataFrame, y: np.ndarray) -> Any:
+    from lightgbm import LGBMClassifier
+
+    if len(set(y)) == 1:
+        return DummyClassifier().fit(x, y)
+    return LGBMClassifier(**LIGHTGBM, random_state=0, n_jobs=1, verbose=-1).fit(x, y)
