@@ -192,9 +192,9 @@ def run(learner: Transfer | Tracker, world: World, budget: int) -> np.ndarray:
         for row in asked:
             learner.observe(pool[row], signs[step, row])
         for query in range(budget):
-            appeal = learner.choose(pool)
-            appeal[asked] = -np.inf
-            asked.append(row := appeal.argmax())
+            acquisition = learner.choose(pool)
+            acquisition[asked] = -np.inf
+            asked.append(row := acquisition.argmax())
             learner.observe(pool[row], signs[step, row])
             accuracy[step, query] = np.mean((held_out @ learner.boundary > 0) == truth)
     return accuracy

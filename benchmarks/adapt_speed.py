@@ -12,9 +12,7 @@ import threadpoolctl
 from absl import flags
 
 from benchmarks import adapt_reference
-from patching_jax.adapt import metrics as adapt_metrics
-from patching_jax.adapt import simulator
-from patching_jax.adapt import study as adapt_study
+from patching_jax.adapt import metrics, simulator, study
 from patching_jax.adapt.methods import Penalties
 from patching_jax.cli import command
 from patching_jax.datasets import uci
@@ -38,13 +36,13 @@ def run(values: flags.FlagValues) -> None:
     """Prints the seconds and the error of each side."""
     jax.config.update("jax_enable_compilation_cache", False)
     table = uci.load(values.dataset, values.data_dir)
-    task = adapt_study.prepare(table)
-    setup = adapt_study.Setup(simulator.Drift("rotate"), task.affordable(table.budget))
-    drawn = jax.device_get(adapt_study.draw_worlds(task, setup.drift, range(values.seeds)))
+    task = study.prepare(table)
+    setup = study.Setup(simulator.Drift("rotate"), task.affordable(table.budget))
+    drawn = jax.device_get(study.draw_worlds(task, setup.drift, range(values.seeds)))
     worlds = [drawn._make(parts) for parts in zip(*drawn, strict=True)]
 
     def ours(method: str) -> np.ndarray:
-        outcome = adapt_study.measure(task, setup, method, values.seeds, PENALTIES[method])
+        outcome = study.measure(task, setup, method, values.seeds, PENALTIES[method])
         return np.asarray(outcome.trace.accuracy)
 
     def plain(method: str) -> np.ndarray:
@@ -59,7 +57,7 @@ def run(values: flags.FlagValues) -> None:
     for row, method in enumerate(PENALTIES):
         for column, side in enumerate((plain, ours, ours)):
             start = time.perf_counter()
-            errors[row, column] = adapt_metrics.error(side(method)).mean()
+            errors[row, column] = metrics.error(side(method)).mean()
             seconds[row, column] = time.perf_counter() - start
     seconds, errors = np.vstack([seconds, seconds.sum(0)]), np.vstack([errors, errors.mean(0)])
     numbers = np.hstack([seconds, seconds[:, :1] / seconds[:, 1:], errors[:, :2]])

@@ -18,7 +18,7 @@ from benchmarks import flops, with_jax, work
 from patching_jax.cli import command
 from patching_jax.datasets import datasets
 from patching_jax.datasets.images import ImageSet
-from patching_jax.datasets.stream import Rows, render
+from patching_jax.datasets.stream import Views, render
 from patching_jax.errors import InputError, check_choice
 from patching_jax.evaluation import trials
 from patching_jax.report import outputs, printed
@@ -96,10 +96,10 @@ def _inputs(name: str, mnist: ImageSet) -> work.Data:
     weights = []
     if kind == "train":
         shape = (TRAINING_SLICES, STEPS_PER_SLICE[base] * work.MINIBATCH)
-        rows = Rows(*(part[: np.prod(shape)] for part in training))
+        rows = Views(*(part[: np.prod(shape)] for part in training))
     else:
         shape = (CHUNKS, layout.batch_size)
-        rows = Rows(*(part[layout.drift_batch :][:CHUNKS].ravel() for part in batches))
+        rows = Views(*(part[layout.drift_batch :][:CHUNKS].ravel() for part in batches))
         params = trials.trained_base(trial, mnist, seed=0).variables["params"]
         layers = with_jax.weighted_layers(base)
         weights = [

@@ -13,9 +13,7 @@ from absl import flags
 import patching_jax
 from experiments import store
 from patching_jax import progress
-from patching_jax.adapt import active, simulator
-from patching_jax.adapt import metrics as adapt_metrics
-from patching_jax.adapt import study as adapt_study
+from patching_jax.adapt import active, metrics, simulator, study
 from patching_jax.adapt.methods import Penalties
 from patching_jax.cli import command
 from patching_jax.datasets import uci
@@ -28,8 +26,8 @@ class Cell(NamedTuple):
     """One data set under one drift."""
 
     dataset: str
-    task: adapt_study.Task
-    setup: adapt_study.Setup
+    task: study.Task
+    setup: study.Setup
 
     @property
     def title(self) -> str:
@@ -61,26 +59,26 @@ def cells(values: flags.FlagValues, classifier: str = "logistic") -> Iterator[Ce
     drifts = [simulator.Drift(kind) for kind in dict.fromkeys(values.drifts)]
     tables = [uci.load(name, values.data_dir) for name in dict.fromkeys(values.datasets)]
     for table in progress.track(tables, "data sets"):
-        task = adapt_study.prepare(table)
+        task = study.prepare(table)
         for drift in drifts:
-            setup = adapt_study.Setup(drift, values.budget or table.budget, classifier)
+            setup = study.Setup(drift, values.budget or table.budget, classifier)
             yield Cell(table.name, task, setup)
 
 
 def measure(
     values: flags.FlagValues, cell: Cell, method: str, penalties: Penalties | None = None
-) -> adapt_study.Outcome:
-    """`adapt_study.measure`, kept in --out for --resume."""
+) -> study.TunedRun:
+    """`study.measure`, kept in --out for --resume."""
     runs = store.Store(Path(values.out, "runs"), store.ARRAYS)
     data = trees.digest(cell.task.rows), cell.dataset
     config = patching_jax.__version__, data, dataclasses.asdict(cell.setup), penalties, values.seeds
     if not (values.resume and runs.has(method, config)):
-        trace, used = adapt_study.measure(cell.task, cell.setup, method, values.seeds, penalties)
+        trace, used = study.measure(cell.task, cell.setup, method, values.seeds, penalties)
         runs.write(method, config, {"penalties": json.dumps(used), **trace._asdict()})
     kept = runs.read(method, config)
     numbers = json.loads(kept["penalties"].item())
     trace = active.Trace(*map(kept.get, active.Trace._fields))
-    return adapt_study.Outcome(trace, numbers and Penalties(*numbers))
+    return study.TunedRun(trace, numbers and Penalties(*numbers))
 
 
 def compare(
@@ -88,18 +86,18 @@ def compare(
 ) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
     """A row of results and tuned penalties for each method and seed, and each method's curves."""
     for method in methods or [""]:
-        check_choice("method", method, adapt_study.METHODS)
+        check_choice("method", method, study.METHODS)
     runs = {method: measure(values, cell, method) for method in methods}
     curves = {method: np.asarray(trace.accuracy) for method, (trace, _) in runs.items()}
     tuned = {method: used._asdict() for method, (_, used) in runs.items() if used}
     penalties = pd.DataFrame(tuned).T.add_suffix("_penalty")
-    return cell.label(adapt_metrics.results(curves).join(penalties, on="method")), curves
+    return cell.label(metrics.results(curves).join(penalties, on="method")), curves
 
 
 def publish(
     values: flags.FlagValues,
     title: str,
-    summary: adapt_tables.Table,
+    summary: adapt_tables.Cells,
     results: pd.DataFrame,
     blocks: Sequence[page.Html],
 ) -> None:

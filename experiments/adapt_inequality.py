@@ -11,7 +11,7 @@ from absl import flags
 from scipy import special
 
 from experiments import adapt_grid
-from patching_jax.adapt import study as adapt_study
+from patching_jax.adapt import study
 from patching_jax.cli import command
 from patching_jax.report import adapt_tables, page
 from patching_jax.statistics import interval
@@ -40,13 +40,13 @@ def run(values: flags.FlagValues) -> None:
         cells = map(interval, (previous, projected, previous - projected, holds))
         rows.append([*map(str, names), *map(format, cells)])
     header = [*by, "previous", "projected", "difference", "holds in % of steps"]
-    summary, note = adapt_tables.Table(header, rows), page.paragraph(__doc__)
+    summary, note = adapt_tables.Cells(header, rows), page.paragraph(__doc__)
     adapt_grid.publish(values, "The projected boundary's loss", summary, results, [note])
 
 
 def _measure(values: flags.FlagValues, cell: adapt_grid.Cell) -> pd.DataFrame:
     trace, _ = adapt_grid.measure(values, cell, "adapt")
-    worlds = adapt_study.draw_worlds(cell.task, cell.setup.drift, range(values.seeds))
+    worlds = study.draw_worlds(cell.task, cell.setup.drift, range(values.seeds))
     first = cell.setup.warmup + 1
     rows, truth = np.asarray(worlds.held_out), np.asarray(worlds.boundaries)[:, first:]
     previous = losses(rows, truth, np.asarray(trace.boundaries)[:, first - 1 : -1])

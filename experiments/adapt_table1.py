@@ -7,8 +7,7 @@ import pandas as pd
 from absl import flags
 
 from experiments import adapt_grid
-from patching_jax.adapt import simulator
-from patching_jax.adapt import study as adapt_study
+from patching_jax.adapt import simulator, study
 from patching_jax.cli import command
 from patching_jax.report import adapt_tables
 
@@ -16,7 +15,7 @@ from patching_jax.report import adapt_tables
 def define(values: flags.FlagValues) -> None:
     """Declares the flags."""
     adapt_grid.define(values, "adapt_table1", simulator.DRIFTS)
-    choices = ", ".join(adapt_study.METHODS)
+    choices = ", ".join(study.METHODS)
     flags.DEFINE_list("methods", "baseline,adapt,tracker", f"Any of {choices}.", values)
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from absl import flags
 
 from experiments import adapt_grid
-from patching_jax.adapt import metrics as adapt_metrics
+from patching_jax.adapt import metrics
 from patching_jax.cli import command
 from patching_jax.errors import InputError
 from patching_jax.report import adapt_tables, page, plots
@@ -40,18 +40,16 @@ def run(values: flags.FlagValues) -> None:
                 varied = cell._replace(setup=dataclasses.replace(cell.setup, warmup=warmup))
                 trace, _ = adapt_grid.measure(values, varied, "adapt", penalties)
                 curves = np.asarray(trace.accuracy)
-            tables.append(
-                cell.label(adapt_metrics.results({"adapt": curves}).assign(warmup=warmup))
-            )
-            errors = adapt_metrics.error(curves)
-            fall = adapt_metrics.error_reduction(errors, adapt_metrics.error(usual))
+            tables.append(cell.label(metrics.results({"adapt": curves}).assign(warmup=warmup)))
+            errors = metrics.error(curves)
+            fall = metrics.error_reduction(errors, metrics.error(usual))
             names = [cell.dataset, cell.setup.drift.kind, str(warmup)]
             rows.append([*names, format(interval(errors)), f"{fall:.1f}"])
             means.append(errors.mean())
         lines[cell.title] = means
     header = ["dataset", "drift", "warm-up", "error %", "below warm-up 4 %"]
     figure = page.figure(plots.line_plot(warmups, lines, "warm-up", "error %"), "Means over seeds.")
-    summary = adapt_tables.Table(header, rows)
+    summary = adapt_tables.Cells(header, rows)
     adapt_grid.publish(values, "ADAPT's warm-up", summary, pd.concat(tables), [figure])
 
 

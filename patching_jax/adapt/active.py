@@ -24,7 +24,7 @@ class World(NamedTuple):
         boundaries: `[steps, p]`, the truth.
         signs: `[steps, n]`, the noisy labels of the pool.
         first: `[steps, 2]`, the rows that each step starts with: one of each class, if both occur.
-        luck: `[steps, n]`, the order in which random sampling asks, highest first.
+        priority: `[steps, n]`, the order in which random sampling asks, highest first.
     """
 
     pool: jax.Array
@@ -32,7 +32,7 @@ class World(NamedTuple):
     boundaries: jax.Array
     signs: jax.Array
     first: jax.Array
-    luck: jax.Array
+    priority: jax.Array
 
 
 class Trace(NamedTuple):
@@ -63,10 +63,10 @@ def draw_world(drift: simulator.Drift, rows: jax.Array, origin: jax.Array, key: 
     pool, held_out = jnp.split(shuffled, [pool_size(len(rows))])
     boundaries = simulator.boundaries(drift, origin, key)
     signs = simulator.labels(drift, boundaries @ pool.T, role_key(key, "flips"))
-    luck, draw = jax.random.uniform(role_key(key, "sampling"), (2, *signs.shape))
+    priority, draw = jax.random.uniform(role_key(key, "sampling"), (2, *signs.shape))
     # With one class these are the highest and the lowest draw, so still two different rows.
     first = jnp.stack([(draw + signs).argmin(-1), (draw + signs).argmax(-1)], -1)
-    return World(pool.T, held_out, boundaries, signs, first, luck)
+    return World(pool.T, held_out, boundaries, signs, first, priority)
 
 
 @linear.full_precision
@@ -77,8 +77,8 @@ def run(learner: ActiveLearner, world: World, budget: int, random: bool = False)
     def one_step(memory: Any, step: jax.Array) -> tuple[Any, Trace]:
         def one_label(carry: tuple[Any, jax.Array], turn: jax.Array) -> tuple[Any, Any]:
             model, unlabelled = carry
-            appeal = world.luck[step] if random else learner.appeal(model, world.pool)
-            choice = _argmax(jnp.where(unlabelled, appeal, -jnp.inf))
+            scores = world.priority[step] if random else learner.acquisition(model, world.pool)
+            choice = _argmax(jnp.where(unlabelled, scores, -jnp.inf))
             row = jnp.where(turn < FIRST_LABELS, world.first[step, turn % FIRST_LABELS], choice)
             model = learner.observe(model, world.pool[:, row], world.signs[step, row])
             return (model, unlabelled.at[row].set(False)), (row, learner.boundary(model))

@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 
 from patching_jax import validation
-from patching_jax.adapt import frame, likelihood, motion, online, selection
+from patching_jax.adapt import likelihood, motion, online, selection
 from patching_jax.adapt.clock import Clock
+from patching_jax.adapt.standardiser import Standardiser
 from patching_jax.classes import Label, check_labels, to_slots
 from patching_jax.errors import InputError, check_choice
 from patching_jax.storage import state, trees
@@ -23,13 +24,21 @@ _KIND = "BoundaryTracker"
 _MODELS: dict[str, Any] = {"tracker": online.Tracking, "adapt": online.Projecting}
 _MAX_BYTES = 2**30
 
+# What a file calls the leaves of the standardiser and of each model, in order.
+_SCALE_ARRAYS = [f"frame/{name}" for name in ("rows", "mean", "spread", "basis", "strengths")]
+_FILTER_ARRAYS = ("mean", "covariance", "log_weights", "noise", "deficit")
+_MODEL_ARRAYS = {
+    "tracker": [f"model/state/{name}" for name in _FILTER_ARRAYS],
+    "adapt": [f"model/{name}" for name in ("x", "labels", "times", "prior", "boundaries")],
+}
+
 
 class _Learned(NamedTuple):
     layout: Layout
     classes: tuple[Label, ...]
     dated: bool
     clock: Clock
-    frame: frame.Frame
+    scale: Standardiser
     model: online.Tracking | online.Projecting
 
 
@@ -75,11 +84,11 @@ class BoundaryTracker:
                 f"The time {_show(times.min(), dated)} is before the latest one learned, "
                 f"{_show(learned.clock.latest, dated)}. Give labels in the order of their times."
             )
-        coordinates = learned.frame if learned else frame.init(features.shape[1], self._max_dims)
-        self._check_size(coordinates.parameters, len(classes))
+        scale = learned.scale if learned else Standardiser.init(features.shape[1], self._max_dims)
+        self._check_size(scale.parameters, len(classes))
         if learned is None:
-            model = _MODELS[self._method].init(coordinates, len(classes))
-            learned = _Learned(layout, classes, dated, Clock(times.min()), coordinates, model)
+            model = _MODELS[self._method].init(scale, len(classes))
+            learned = _Learned(layout, classes, dated, Clock(times.min()), scale, model)
         learned = learned._replace(layout=layout, classes=classes)
         # A filter that meets one class after the other would take that for drift.
         shuffled = self._generator().permutation(len(features))
@@ -114,24 +123,24 @@ class BoundaryTracker:
         features, _ = self._check_features(x)
         budget = min(_check_whole("The budget", budget, least=0), len(features))
         if (learned := self._learned) and len(learned.classes) > 1:
-            appeal = self._ask(learned, learned.model.appeal, features, time)
+            acquisition = self._ask(learned, learned.model.acquisition, features, time)
         else:  # With no boundary yet, this noise makes the picks those of k-means++.
             self._check_times(time, len(features), optional=True)
-            appeal = self._generator().gumbel(size=len(features))
+            acquisition = self._generator().gumbel(size=len(features))
         if not budget:
             return np.zeros(0, np.intp)
-        pool, _ = frame.update(frame.init(features.shape[1], features.shape[1]), features)
-        return selection.spread_out(frame.apply(pool, features), appeal, budget)
+        pool, _ = Standardiser.init(features.shape[1], features.shape[1]).update(features)
+        return selection.spread_out(pool.apply(features), acquisition, budget)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the tracker to the file `path`, atomically."""
         meta: dict[str, Any] = {"method": self._method, "seed": self._seed}
         meta["max_dims"], arrays = self._max_dims, {}
         if learned := self._learned:
-            meta |= {
-                name: getattr(learned, name) for name in ("layout", "classes", "dated", "clock")
-            }
-            arrays = {"frame": learned.frame, "model": learned.model}
+            meta |= {"layout": learned.layout, "classes": learned.classes}
+            meta |= {"dated": learned.dated, "clock": learned.clock}
+            names = _SCALE_ARRAYS + _MODEL_ARRAYS[self._method]
+            arrays = dict(zip(names, jax.tree.leaves((learned.scale, learned.model)), strict=True))
         self._origin = state.save_after(self._origin, Path(path), _KIND, meta, arrays)
 
     @classmethod
@@ -141,24 +150,21 @@ class BoundaryTracker:
         loaded = cls(meta["method"], meta["seed"], meta["max_dims"])
         loaded._origin = origin
         if arrays:
-            coordinates = frame.Frame(*(arrays[f"frame/{name}"] for name in frame.Frame._fields))
+            scale = Standardiser(*(arrays[name] for name in _SCALE_ARRAYS))
             classes, (latest, gaps, labels) = tuple(meta["classes"]), meta["clock"]
-            model: online.Tracking | online.Projecting
-            if meta["method"] == "tracker":
-                like = jax.eval_shape(lambda: online.Tracking.init(coordinates, len(classes)))
-                model = trees.restore({"model": like}, arrays)["model"]
-            else:
-                model = online.Projecting(
-                    *(arrays[f"model/{n}"] for n in online.Projecting._fields)
-                )
+            like = jax.eval_shape(lambda: _MODELS[loaded._method].init(scale, len(classes)))
+            names, (shapes, structure) = _MODEL_ARRAYS[loaded._method], jax.tree.flatten(like)
+            if loaded._method == "tracker":  # Its shapes are fixed, so they are checked.
+                arrays = trees.restore(dict(zip(names, shapes, strict=True)), arrays)
+            model = jax.tree.unflatten(structure, [arrays[name] for name in names])
             layout, clock = Layout.from_json(meta["layout"]), Clock(latest, (*gaps,), (*labels,))
-            loaded._learned = _Learned(layout, classes, meta["dated"], clock, coordinates, model)
+            loaded._learned = _Learned(layout, classes, meta["dated"], clock, scale, model)
         return loaded
 
     def _ask(
         self,
         learned: _Learned,
-        question: Callable[[frame.Frame, np.ndarray, float], np.ndarray],
+        question: Callable[[Standardiser, np.ndarray, float], np.ndarray],
         features: np.ndarray,
         time: Any,
         shape: tuple[int, ...] = (),
@@ -168,7 +174,7 @@ class BoundaryTracker:
         answers = np.zeros((len(features), *shape))
         for rows in _by_time(times, np.arange(len(features))):
             elapsed = _steps(learned.clock.steps_to(float(times[rows[0]])))
-            answers[rows] = question(learned.frame, features[rows], elapsed)
+            answers[rows] = question(learned.scale, features[rows], elapsed)
         return answers
 
     def _check_features(self, x: Any) -> tuple[np.ndarray, Layout]:
@@ -202,7 +208,7 @@ class BoundaryTracker:
             )
 
     def _generator(self) -> np.random.Generator:
-        rows = int(self._learned.frame.rows) if self._learned else 0
+        rows = int(self._learned.scale.rows) if self._learned else 0
         return np.random.default_rng([self._seed, rows])
 
 
@@ -210,9 +216,9 @@ def _learn(learned: _Learned, x: np.ndarray, labels: np.ndarray, time: float) ->
     before, clock = learned.clock, learned.clock.at(time, len(x))
     elapsed = _steps(-clock.steps_to(before.latest))
     stretch = clock.step() / before.step() if before.gaps else 1.0
-    coordinates, change = frame.update(learned.frame, x)
-    lesson = online.Lesson(x, labels, len(learned.classes), coordinates, change, elapsed, stretch)
-    return learned._replace(clock=clock, frame=coordinates, model=learned.model.learn(lesson))
+    scale, change = learned.scale.update(x)
+    block = online.Block(x, labels, len(learned.classes), scale, change, elapsed, stretch)
+    return learned._replace(clock=clock, scale=scale, model=learned.model.learn(block))
 
 
 def _steps(elapsed: float) -> float:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 
@@ -56,6 +57,7 @@ def fit(
 
     With a zero prior and a free intercept this is scikit-learn's `C = 1 / (2 * strength)`.
     """
+    chex.assert_shape(rows, (*signs.shape, *prior.boundary.shape))
     start = start or cold_start(prior.boundary, len(rows))
     # With one class, a free intercept would run off to infinity.
     tie = jnp.where((signs.max() > 0) & (signs.min() < 0), prior.tie, 1.0)

@@ -5,6 +5,7 @@ wins. A label is that winner after noise is added to the scores, or now and then
 Shapes: `k` scores, `g` kinds of noise.
 """
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -22,6 +23,7 @@ def scores_for(classes: int) -> int:
 
 def probability(mean: jax.Array, variance: jax.Array, label: jax.Array) -> jax.Array:
     """The probability `[g]` of the class `label`, given the scores' `mean` and `variance` `[k]`."""
+    chex.assert_shape([mean, variance], (len(mean),))
     variance = variance[:, None] + NOISE_VARIANCE
     if len(mean) == 1:
         lead, spread = (2 * label - 1) * mean[0], variance[0]

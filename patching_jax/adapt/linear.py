@@ -9,20 +9,9 @@ from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
 import jax
-import jax.numpy as jnp
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-
-def with_ones(features: jax.Array) -> jax.Array:
-    """Rows `[n, d + 1]` from features `[n, d]`."""
-    return jnp.pad(features, ((0, 0), (0, 1)), constant_values=1.0)
-
-
-def sign(scores: jax.Array) -> jax.Array:
-    """The class of each score, which unlike `jnp.sign` is never 0."""
-    return jnp.where(scores > 0, 1.0, -1.0)
 
 
 def full_precision(function: Callable[P, T]) -> Callable[P, T]:

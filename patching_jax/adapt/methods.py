@@ -17,7 +17,7 @@ class ActiveLearner(NamedTuple):
         begin: `(memory, step) -> (memory, model)`, before the step's first label.
         observe: `(model, row [p], sign) -> model`.
         boundary: `model -> [p]`.
-        appeal: `(model, pool [p, n]) -> [n]`, highest for the column most worth labelling.
+        acquisition: `(model, pool [p, n]) -> [n]`, what the label of each column is worth.
         end: `(memory, model, step) -> memory`.
     """
 
@@ -25,7 +25,7 @@ class ActiveLearner(NamedTuple):
     begin: Callable[[Any, jax.Array], tuple[Any, Any]]
     observe: Callable[[Any, jax.Array, jax.Array], Any]
     boundary: Callable[[Any], jax.Array]
-    appeal: Callable[[Any, jax.Array], jax.Array]
+    acquisition: Callable[[Any, jax.Array], jax.Array]
     end: Callable[[Any, Any, jax.Array], Any]
 
 
@@ -116,7 +116,7 @@ def transfer(
         begin,
         observe,
         boundary=lambda model: model.fit.boundary,
-        appeal=lambda model, pool: -jnp.abs(model.fit.boundary @ pool),
+        acquisition=lambda model, pool: -jnp.abs(model.fit.boundary @ pool),
         end=end,
     )
 
@@ -124,7 +124,7 @@ def transfer(
 def tracking() -> ActiveLearner:
     """The tracker, which asks for the label that it expects to learn most from."""
 
-    def appeal(belief: tracker.Belief, pool: jax.Array) -> jax.Array:
+    def acquisition(belief: tracker.Belief, pool: jax.Array) -> jax.Array:
         (mean,), (covariance,), noise = tracker.consensus(belief)
         return selection.log_gain(mean @ pool, (covariance @ pool * pool).sum(0), noise)
 
@@ -133,6 +133,6 @@ def tracking() -> ActiveLearner:
         begin=lambda state, step: (state, tracker.current(state)),
         observe=lambda belief, row, sign: tracker.observe(belief, row, (sign > 0).astype(int)),
         boundary=lambda belief: jnp.exp(belief.log_weights) @ belief.mean[:, 0],
-        appeal=appeal,
+        acquisition=acquisition,
         end=lambda state, belief, step: tracker.advance(tracker.absorb(state, belief), 1.0),
     )

@@ -1,7 +1,7 @@
 """The tracker and ADAPT on rows and times that come from outside, with any number of classes.
 
 Each is an immutable tuple of arrays with the same four methods. Rows `[n, p]` are in the
-coordinates of a `frame.Frame`, and `elapsed` counts typical steps since the latest labels.
+coordinates of a `Standardiser`, and `elapsed` counts typical steps since the latest labels.
 """
 
 from collections.abc import Callable
@@ -11,11 +11,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from patching_jax.adapt import classifiers, frame, likelihood, linear, predictor, selection, tracker
+from patching_jax.adapt import classifiers, likelihood, linear, predictor, selection, tracker
+from patching_jax.adapt.standardiser import Change, Standardiser
+from patching_jax.padding import capacity, pad_rows, pad_to, pieces
 
 # Rows are padded to few sizes, so that batches of every length share their compiled programs.
 BLOCK = 512
-_SMALL_BLOCK = 32
+_SIZES = 32, BLOCK
 
 # One of the settings that ADAPT is tuned over in the experiment, and the paper's warm-up.
 _TRANSFER_PENALTY = 1.0
@@ -25,24 +27,24 @@ _WARMUP = 4
 MAX_STEPS = 1e6  # Further away than this is all the same, and must fit in float32.
 
 
-class Lesson(NamedTuple):
+class Block(NamedTuple):
     """At most `BLOCK` labelled rows of one time.
 
     Attributes:
         x: `[n, d]`, raw features.
         labels: `[n]`, below `classes`.
         classes: How many there are, counting any that are new here.
-        frame: The coordinates, which have already followed `x`.
-        change: How they changed in doing so.
-        elapsed: Typical steps since the previous lesson.
-        stretch: The length of a typical step, over what it was at the previous lesson.
+        scale: The standardiser, which has already followed `x`.
+        change: How its coordinates changed in doing so.
+        elapsed: Typical steps since the previous block.
+        stretch: The length of a typical step, over what it was at the previous block.
     """
 
     x: np.ndarray
     labels: np.ndarray
     classes: int
-    frame: frame.Frame
-    change: frame.Change
+    scale: Standardiser
+    change: Change
     elapsed: float
     stretch: float
 
@@ -53,35 +55,32 @@ class Tracking(NamedTuple):
     state: tracker.State
 
     @classmethod
-    def init(cls, coordinates: frame.Frame, classes: int) -> Self:
+    def init(cls, scale: Standardiser, classes: int) -> Self:
         """The model before any label."""
-        return cls(_init(coordinates.parameters, classes))
+        return cls(_init(scale.parameters, classes))
 
-    def learn(self, lesson: Lesson) -> Self:
-        """The model after `lesson`."""
+    def learn(self, block: Block) -> Self:
+        """The model after `block`."""
         state = self.state
-        if likelihood.scores_for(lesson.classes) > state.mean.shape[1]:
-            state = _add_classes(state, lesson.classes)
-        if lesson.elapsed:
-            state = _advance(state, lesson.elapsed, float(np.clip(lesson.stretch, 0.5, 2.0)))
-        rows, labels = _pad(frame.apply(lesson.frame, lesson.x), BLOCK), _pad(lesson.labels, BLOCK)
-        return type(self)(_learn(state, lesson.change, rows, labels, len(lesson.x)))
+        if likelihood.scores_for(block.classes) > state.mean.shape[1]:
+            state = _add_classes(state, block.classes)
+        if block.elapsed:
+            state = _advance(state, block.elapsed, float(np.clip(block.stretch, 0.5, 2.0)))
+        rows, labels = pad_to(block.scale.apply(block.x), BLOCK), pad_to(block.labels, BLOCK)
+        return type(self)(_learn(state, block.change, rows, labels, len(block.x)))
 
-    def probabilities(self, coordinates: frame.Frame, x: np.ndarray, elapsed: float) -> np.ndarray:
+    def probabilities(self, scale: Standardiser, x: np.ndarray, elapsed: float) -> np.ndarray:
         """The probability `[n, classes]` of each class, of which there count at least two."""
-        return self._ask(_probabilities, coordinates, x, elapsed)
+        return self._ask(_probabilities, scale, x, elapsed)
 
-    def appeal(self, coordinates: frame.Frame, x: np.ndarray, elapsed: float) -> np.ndarray:
+    def acquisition(self, scale: Standardiser, x: np.ndarray, elapsed: float) -> np.ndarray:
         """The log `[n]` of what each row's label would be worth."""
-        return self._ask(_appeal, coordinates, x, elapsed)
+        return self._ask(_acquisition, scale, x, elapsed)
 
-    def _ask(
-        self, question: Callable, coordinates: frame.Frame, x: np.ndarray, elapsed: float
-    ) -> np.ndarray:
+    def _ask(self, ask: Callable, scale: Standardiser, x: np.ndarray, elapsed: float) -> np.ndarray:
         belief = _current(_advance(self.state, elapsed, 1.0) if elapsed else self.state)
-        size = _SMALL_BLOCK if len(x) <= _SMALL_BLOCK else BLOCK
-        blocks = (frame.apply(coordinates, x[at : at + size]) for at in range(0, len(x), size))
-        return np.concatenate([question(belief, _pad(rows, size)) for rows in blocks])[: len(x)]
+        blocks = (pad_rows(scale.apply(x[piece]), _SIZES) for piece in pieces(len(x), BLOCK))
+        return np.concatenate([ask(belief, rows) for rows in blocks])[: len(x)]
 
 
 class Projecting(NamedTuple):
@@ -102,50 +101,50 @@ class Projecting(NamedTuple):
     boundaries: np.ndarray
 
     @classmethod
-    def init(cls, coordinates: frame.Frame, classes: int) -> Self:
+    def init(cls, scale: Standardiser, classes: int) -> Self:
         """The model before any label."""
-        zeros = np.zeros((likelihood.scores_for(classes), coordinates.parameters), np.float32)
-        x = np.zeros((0, len(coordinates.mean)))
+        zeros = np.zeros((likelihood.scores_for(classes), scale.parameters), np.float32)
+        x = np.zeros((0, len(scale.mean)))
         return cls(x, np.zeros(0, np.int32), np.zeros(0), zeros, zeros)
 
-    def learn(self, lesson: Lesson) -> Self:
-        """The model after `lesson`."""
+    def learn(self, block: Block) -> Self:
+        """The model after `block`."""
         prior, boundaries = (
-            _widen(old @ lesson.change.matrix.T, lesson.classes)
+            _widen(old @ block.change.matrix.T, block.classes)
             for old in (self.prior, self.boundaries)
         )
-        times = np.maximum(self.times / lesson.stretch, -MAX_STEPS)
+        times = np.maximum(self.times / block.stretch, -MAX_STEPS)
         past = self._replace(times=times, boundaries=boundaries)
-        if lesson.elapsed:
-            prior = past._forecast(lesson.frame, lesson.elapsed)
-        x, labels = np.vstack([self.x, lesson.x]), np.append(self.labels, lesson.labels)
-        times = np.append(past.times - lesson.elapsed, np.zeros(len(lesson.x)))
+        if block.elapsed:
+            prior = past._forecast(block.scale, block.elapsed)
+        x, labels = np.vstack([self.x, block.x]), np.append(self.labels, block.labels)
+        times = np.append(past.times - block.elapsed, np.zeros(len(block.x)))
         now = times == 0
-        rows, signs = _against_rest(frame.apply(lesson.frame, x[now]), labels[now], len(prior))
+        rows, signs = _against_rest(block.scale.apply(x[now]), labels[now], len(prior))
         return type(self)(x, labels, times, prior, np.asarray(_transfer(rows, signs, prior)))
 
-    def probabilities(self, coordinates: frame.Frame, x: np.ndarray, elapsed: float) -> np.ndarray:
+    def probabilities(self, scale: Standardiser, x: np.ndarray, elapsed: float) -> np.ndarray:
         """The probability `[n, classes]` of each class, of which there count at least two."""
-        scores = self._scores(coordinates, x, elapsed)
+        scores = self._scores(scale, x, elapsed)
         log_shares = -np.logaddexp(0, -scores)
         shares = np.exp(log_shares - log_shares.max(1, keepdims=True))
         return shares / shares.sum(1, keepdims=True)
 
-    def appeal(self, coordinates: frame.Frame, x: np.ndarray, elapsed: float) -> np.ndarray:
+    def acquisition(self, scale: Standardiser, x: np.ndarray, elapsed: float) -> np.ndarray:
         """Uncertainty sampling: minus the lead `[n]` of the best class over the next."""
-        ranked = np.sort(self._scores(coordinates, x, elapsed))
+        ranked = np.sort(self._scores(scale, x, elapsed))
         return ranked[:, -2] - ranked[:, -1]
 
-    def _scores(self, coordinates: frame.Frame, x: np.ndarray, elapsed: float) -> np.ndarray:
-        scores = frame.apply(coordinates, x).astype(float) @ self._forecast(coordinates, elapsed).T
+    def _scores(self, scale: Standardiser, x: np.ndarray, elapsed: float) -> np.ndarray:
+        scores = scale.apply(x).astype(float) @ self._forecast(scale, elapsed).T
         return np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
 
-    def _forecast(self, coordinates: frame.Frame, elapsed: float) -> np.ndarray:
+    def _forecast(self, scale: Standardiser, elapsed: float) -> np.ndarray:
         if not elapsed or len(np.unique(self.times)) <= _WARMUP:
             return self.boundaries
-        rows = frame.apply(coordinates, self.x)
+        rows = scale.apply(self.x)
         rows, signs = _against_rest(rows, self.labels, len(self.boundaries))
-        times = _pad((self.times - self.times[0]).astype(np.float32), len(rows))
+        times = pad_to((self.times - self.times[0]).astype(np.float32), len(rows))
         return np.asarray(_project(rows, signs, times, elapsed - self.times[0]))
 
 
@@ -158,7 +157,7 @@ _probabilities = jax.jit(tracker.probabilities)
 
 @jax.jit
 def _learn(
-    state: tracker.State, change: frame.Change, rows: jax.Array, labels: jax.Array, count: int
+    state: tracker.State, change: Change, rows: jax.Array, labels: jax.Array, count: int
 ) -> tracker.State:
     state = tracker.change_coordinates(state, *map(jnp.asarray, change))
     belief = jax.lax.fori_loop(
@@ -169,7 +168,7 @@ def _learn(
 
 @jax.jit
 @linear.full_precision
-def _appeal(belief: tracker.Belief, rows: jax.Array) -> jax.Array:
+def _acquisition(belief: tracker.Belief, rows: jax.Array) -> jax.Array:
     mean, covariance, noise = tracker.consensus(belief)
     scores, variances = rows @ mean.T, jnp.einsum("kpq,nq,np->nk", covariance, rows, rows)
     if len(mean) == 1:
@@ -198,21 +197,13 @@ def _project(rows: jax.Array, signs: jax.Array, times: jax.Array, time: float) -
 
 def _against_rest(rows: np.ndarray, labels: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     """Padded rows `[m, p]`, and their signs `[k, m]` for each score."""
-    size = max(_SMALL_BLOCK, 1 << (len(rows) - 1).bit_length())
+    size = capacity(len(rows), _SIZES[0])
     signs = np.where(labels[:, None] == (np.arange(k) if k > 1 else 1), 1, -1).astype(np.float32)
-    return _pad(rows, size), _pad(signs, size).T
+    return pad_to(rows, size), pad_to(signs, size).T
 
 
 def _widen(boundaries: np.ndarray, classes: int) -> np.ndarray:
     """`boundaries` `[k, p]` with a row for each of `classes` classes, if they are more than two."""
-    if classes <= 2:
-        return boundaries
-    return _pad(
-        np.vstack([-boundaries, boundaries]) if len(boundaries) == 1 else boundaries, classes
-    )
-
-
-def _pad(array: np.ndarray, rows: int) -> np.ndarray:
-    padded = np.zeros((rows, *array.shape[1:]), array.dtype)
-    padded[: len(array)] = array
-    return padded
+    if classes > 2 and len(boundaries) == 1:
+        boundaries = np.vstack([-boundaries, boundaries])
+    return pad_to(boundaries, likelihood.scores_for(classes))

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 
@@ -41,6 +42,7 @@ def fit(
         velocity_penalty: The paper's lambda 2, on the change of the weights.
         start: An earlier solution, which saves iterations.
     """
+    chex.assert_shape([signs, times], rows.shape[:-1])
     p = rows.shape[1]
     latest = jnp.where(signs != 0, times, 0.0).max()
     first_end, last_end = jnp.array([1.0, 0.0]), jnp.array([1.0, latest])

@@ -5,7 +5,6 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from patching_jax.adapt import linear
 from patching_jax.errors import check_choice
 from patching_jax.learner import role_key
 
@@ -56,7 +55,7 @@ def boundaries(drift: Drift, origin: jax.Array, key: jax.Array) -> jax.Array:
 def labels(drift: Drift, scores: jax.Array, key: jax.Array) -> jax.Array:
     """The noisy signs of rows that have these true `scores`; both are `[n]`."""
     flip = jax.random.bernoulli(key, drift.label_noise * jax.nn.sigmoid(-jnp.abs(scores)))
-    return jnp.where(flip, -1.0, 1.0) * linear.sign(scores)
+    return jnp.where((scores > 0) != flip, 1.0, -1.0)
 
 
 def _orthogonal(draw: jax.Array, origin: jax.Array) -> jax.Array:

@@ -9,8 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from patching_jax.adapt import active, classifiers, linear, methods, simulator
-from patching_jax.adapt import metrics as adapt_metrics
+from patching_jax.adapt import active, classifiers, methods, metrics, simulator
 from patching_jax.adapt.methods import Penalties
 from patching_jax.datasets import uci
 from patching_jax.errors import InputError, check_choice
@@ -73,14 +72,14 @@ class Task(NamedTuple):
         return min(budget, active.pool_size(len(self.rows)) - active.FIRST_LABELS)
 
 
-class Outcome(NamedTuple):
+class TunedRun(NamedTuple):
     """A method's `trace`, with seeds in front, and the `penalties` that it ran with, if any."""
 
     trace: active.Trace
     penalties: Penalties | None
 
 
-def prepare(table: uci.Table) -> Task:
+def prepare(table: uci.Dataset) -> Task:
     """Standardises `table` and fits logistic regression to all of it."""
     x = np.asarray(table.x, float)
     if x.shape[1] > _MAX_FEATURES:
@@ -102,7 +101,7 @@ def draw_worlds(task: Task, drift: simulator.Drift, seeds: Sequence[int]) -> act
 
 def measure(
     task: Task, setup: Setup, method: str, seeds: int, penalties: Penalties | None = None
-) -> Outcome:
+) -> TunedRun:
     """Runs `method` on seeds 0 to `seeds - 1`, with tuned penalties unless some are given."""
     check_choice("method", method, METHODS)
     if seeds > min(TUNING_SEEDS):
@@ -110,7 +109,7 @@ def measure(
     tunable = method.removesuffix("_random") in CANDIDATES
     penalties = (penalties or tune(task, setup, method)) if tunable else None
     runs = [(seed, penalties or Penalties()) for seed in range(seeds)]
-    return Outcome(run_many(task, setup, method, runs), penalties)
+    return TunedRun(run_many(task, setup, method, runs), penalties)
 
 
 def tune(task: Task, setup: Setup, method: str) -> Penalties:
@@ -120,7 +119,7 @@ def tune(task: Task, setup: Setup, method: str) -> Penalties:
         for penalties in CANDIDATES[method.removesuffix("_random")]
     ]
     runs = [(seed, penalties) for penalties in candidates for seed in TUNING_SEEDS]
-    errors = adapt_metrics.error(np.asarray(run_many(task, setup, method, runs).accuracy))
+    errors = metrics.error(np.asarray(run_many(task, setup, method, runs).accuracy))
     return candidates[errors.reshape(len(candidates), -1).mean(1).argmin()]
 
 
@@ -158,7 +157,7 @@ def run_many(
 
 @jax.jit
 def _fit_origin(features: jax.Array, signs: jax.Array) -> Task:
-    rows = linear.with_ones(features)
+    rows = jnp.pad(features, ((0, 0), (0, 1)), constant_values=1.0)
     prior = classifiers.Prior(jnp.zeros(rows.shape[1]), 0.5)
     return Task(rows, classifiers.fit("logistic", rows, signs, prior).boundary)
 

@@ -13,6 +13,7 @@ Shapes: `h` hypotheses, `k` scores, `p` parameters of a score, `g` kinds of labe
 
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 
@@ -102,6 +103,7 @@ def current(state: State) -> Belief:
 @linear.full_precision
 def observe(belief: Belief, row: jax.Array, label: jax.Array) -> Belief:
     """The belief after seeing that `row` `[p]` has the class `label`."""
+    chex.assert_shape([row, label], [belief.mean.shape[-1:], ()])
 
     def log_evidence(
         mean: jax.Array, variance: jax.Array, noise: jax.Array
@@ -166,6 +168,7 @@ def consensus(belief: Belief) -> tuple[jax.Array, jax.Array, jax.Array]:
 @linear.full_precision
 def probabilities(belief: Belief, rows: jax.Array) -> jax.Array:
     """The probability `[n, classes]` of each class for `rows` `[n, p]`, over all hypotheses."""
+    chex.assert_shape(rows, (None, belief.mean.shape[-1]))
     means = jnp.einsum("hkp,np->nhk", belief.mean, rows)
     variances = jnp.maximum(jnp.einsum("hkpq,nq,np->nhk", belief.covariance, rows, rows), 0.0)
     weights = jnp.exp(belief.log_weights)[:, None] * belief.noise

@@ -17,7 +17,7 @@ from patching_jax.errors import InputError, check_choice
 
 if TYPE_CHECKING:
     from patching_jax.adapt.methods import Penalties
-    from patching_jax.adapt.study import Outcome, Setup, Task
+    from patching_jax.adapt.study import Setup, Task, TunedRun
 
 
 def define(values: flags.FlagValues) -> None:
@@ -58,41 +58,39 @@ def run(values: flags.FlagValues) -> None:
     """Runs the experiment and writes its four files."""
     import jax
 
-    from patching_jax.adapt import metrics as adapt_metrics
-    from patching_jax.adapt import simulator
-    from patching_jax.adapt import study as adapt_study
+    from patching_jax.adapt import metrics, simulator, study
     from patching_jax.datasets import uci
     from patching_jax.report import adapt, adapt_tables, outputs
 
     methods = list(dict.fromkeys(values.methods))
     for method in methods or [""]:
-        check_choice("method", method, adapt_study.METHODS)
+        check_choice("method", method, study.METHODS)
     penalties = _given_penalties(values)
     drift = simulator.Drift(values.drift, values.parameter_noise, values.label_noise)
     table = uci.load(values.dataset, values.data_dir, values.label_column)
-    task = adapt_study.prepare(table)
+    task = study.prepare(table)
     budget = task.affordable(values.budget or table.budget)
-    setup = adapt_study.Setup(drift, budget, values.classifier, values.warmup, values.drift_penalty)
+    setup = study.Setup(drift, budget, values.classifier, values.warmup, values.drift_penalty)
     out = command.output_directory(values.out)
 
     outcomes = {
-        method: adapt_study.measure(task, setup, method, values.seeds, penalties)
+        method: study.measure(task, setup, method, values.seeds, penalties)
         for method in progress.track(methods, "methods")
     }
     studies = {setup.classifier: outcomes, **_other_classifier(task, setup, outcomes)}
 
     accuracies = {method: jax.device_get(run.trace.accuracy) for method, run in outcomes.items()}
-    results = adapt_metrics.results(accuracies).assign(dataset=table.name, drift=drift.kind)
+    results = metrics.results(accuracies).assign(dataset=table.name, drift=drift.kind)
     whole_pool = " (the whole pool)" if budget < (values.budget or table.budget) else ""
     description = (
         f"{table.name}: {len(table.y):,} rows, {table.classes[0]} against {table.classes[1]}. "
         f"Drift: {drift.kind}. Queries a step: {budget}{whole_pool}. Seeds: {values.seeds}."
     )
     used = {method: run.penalties._asdict() for method, run in outcomes.items() if run.penalties}
-    world = jax.tree.map(lambda leaf: leaf[0], adapt_study.draw_worlds(task, drift, [0]))
+    world = jax.tree.map(lambda leaf: leaf[0], study.draw_worlds(task, drift, [0]))
     outputs.write_results(
         out,
-        {"results": results, "curves": adapt_metrics.curves(accuracies)},
+        {"results": results, "curves": metrics.curves(accuracies)},
         values.flag_values_dict() | {"budget": budget, "penalties": used},
         adapt.render(description, results, world, studies),
     )
@@ -112,15 +110,15 @@ def _given_penalties(values: flags.FlagValues) -> "Penalties | None":
 
 
 def _other_classifier(
-    task: "Task", setup: "Setup", outcomes: Mapping[str, "Outcome"]
-) -> dict[str, dict[str, "Outcome"]]:
+    task: "Task", setup: "Setup", outcomes: Mapping[str, "TunedRun"]
+) -> dict[str, dict[str, "TunedRun"]]:
     """Seed 0 of the paper's methods with the classifier that was not chosen, for its figure."""
-    from patching_jax.adapt import study as adapt_study
+    from patching_jax.adapt import study
 
     name = "svm" if setup.classifier == "logistic" else "logistic"
     other, runs = dataclasses.replace(setup, classifier=name), {}
     for method, outcome in outcomes.items():
         if outcome.penalties:
-            penalties = adapt_study.convert(outcome.penalties, setup.classifier, name)
-            runs[method] = adapt_study.measure(task, other, method, 1, penalties)
+            penalties = study.convert(outcome.penalties, setup.classifier, name)
+            runs[method] = study.measure(task, other, method, 1, penalties)
     return {name: runs} if runs else {}

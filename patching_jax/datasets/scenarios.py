@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from patching_jax.datasets.images import ImageSet
-from patching_jax.datasets.stream import FLIP, Layout, Rows, Stream
+from patching_jax.datasets.stream import FLIP, Layout, Stream, Views
 from patching_jax.errors import InputError, check_choice
 
 PAPER = ("appear", "flip", "remap", "rotate", "transfer")
@@ -112,7 +112,7 @@ def build(
     layout = Layout(classes, init, tuple(changes), concepts, size, rotates=name == "rotate")
     _check(name, data, layout, chunks)
 
-    def under(concept: str, images: np.ndarray) -> Rows:
+    def under(concept: str, images: np.ndarray) -> Views:
         return _apply(concept, data, plan, images, rng)
 
     rows = _join(np.concatenate, map(under, concepts, np.split(images, changes)))
@@ -163,7 +163,7 @@ def _class_groups(name: str, data: ImageSet, known: int | None) -> tuple[np.ndar
 
 def _apply(
     concept: str, data: ImageSet, plan: _Plan, images: np.ndarray, rng: np.random.Generator
-) -> Rows:
+) -> Views:
     """The angles and labels that `images` `[n]` have under `concept`."""
     labels, angles = data.labels[images], np.zeros(len(images))
     if concept == "flip":
@@ -175,11 +175,11 @@ def _apply(
         labels = np.where(labels < min(4, data.classes // 2 * 2), labels ^ 1, labels)
     elif concept == "remap":
         labels = labels - plan.new[0]
-    return Rows(images.astype(np.int32), angles.astype(np.float32), labels.astype(np.int32))
+    return Views(images.astype(np.int32), angles.astype(np.float32), labels.astype(np.int32))
 
 
-def _join(combine: Callable, parts: Iterable[Rows]) -> Rows:
-    return Rows(*map(combine, zip(*parts, strict=True)))
+def _join(combine: Callable, parts: Iterable[Views]) -> Views:
+    return Views(*map(combine, zip(*parts, strict=True)))
 
 
 def _check(name: str, data: ImageSet, layout: Layout, chunks: int) -> None:

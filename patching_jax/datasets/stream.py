@@ -14,7 +14,7 @@ from jax.scipy import ndimage
 FLIP = 180.0
 
 
-class Rows(NamedTuple):
+class Views(NamedTuple):
     """Rows of any leading shape: which image (int32), turned by how many degrees, and its label."""
 
     image: Any
@@ -71,12 +71,12 @@ class Stream(NamedTuple):
     """
 
     layout: Layout
-    training: Rows
-    batches: Rows
-    probes: Rows | None
+    training: Views
+    batches: Views
+    probes: Views | None
 
 
-def render(images: jax.Array | np.ndarray, rows: Rows, rotates: bool) -> jax.Array:
+def render(images: jax.Array | np.ndarray, rows: Views, rotates: bool) -> jax.Array:
     """The uint8 pixels `[n, h, w, c]` of `rows` `[n]` of `images`; see `Layout.rotates`."""
     chosen = jnp.asarray(images[rows.image])
     if rotates:

@@ -44,7 +44,7 @@ SOURCES = {
 }
 
 
-class Table(NamedTuple):
+class Dataset(NamedTuple):
     """Features `x` `[n, d]`, whether each row has the second of two `classes`, and a budget."""
 
     name: str
@@ -54,14 +54,14 @@ class Table(NamedTuple):
     budget: int
 
 
-def load(dataset: str, data_dir: str | None = None, label_column: str | None = None) -> Table:
+def load(dataset: str, data_dir: str | None = None, label_column: str | None = None) -> Dataset:
     """The table `dataset`: one of `SOURCES`, `OFFLINE`, or the path of a file of the user's."""
     if dataset == OFFLINE:
         from sklearn.datasets import load_breast_cancer
 
         data = load_breast_cancer()
         classes = tuple(map(str, data.target_names))
-        return Table(dataset, data.data, data.target == 1, classes, _DEFAULT_BUDGET)
+        return Dataset(dataset, data.data, data.target == 1, classes, _DEFAULT_BUDGET)
     if dataset in SOURCES:
         return _load_uci(dataset, data_dir)
     path = Path(dataset) if Path(dataset).is_file() else Path(data_dir or "", dataset)
@@ -71,10 +71,10 @@ def load(dataset: str, data_dir: str | None = None, label_column: str | None = N
     pair = np.sort(np.argsort(-np.bincount(y), kind="stable")[:2])
     kept = np.isin(y, pair)
     names = tuple(str(classes[slot]) for slot in pair)
-    return Table(path.name, x[kept], y[kept] == pair[1], names, _DEFAULT_BUDGET)
+    return Dataset(path.name, x[kept], y[kept] == pair[1], names, _DEFAULT_BUDGET)
 
 
-def _load_uci(name: str, data_dir: str | None) -> Table:
+def _load_uci(name: str, data_dir: str | None) -> Dataset:
     source = SOURCES[name]
     file = Path(source.address).name
 
@@ -93,7 +93,7 @@ def _load_uci(name: str, data_dir: str | None) -> Table:
     classes = tuple(source.counts)[:2]
     kept = labels.isin(classes)
     x = pd.get_dummies(features[kept], drop_first=True).to_numpy(float)
-    return Table(name, x, (labels[kept] == classes[1]).to_numpy(), classes, source.budget)
+    return Dataset(name, x, (labels[kept] == classes[1]).to_numpy(), classes, source.budget)
 
 
 def _read(path: Path, source: Source) -> tuple[pd.DataFrame, pd.Series]:

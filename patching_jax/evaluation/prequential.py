@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 
@@ -128,6 +129,7 @@ def step(
 
 def score(prediction: Prediction, labels: jax.Array) -> Scores:
     """The `Scores` `[m]` of `prediction` against `labels` `[n]`."""
+    chex.assert_shape(prediction.probs, (None, *labels.shape, None))
     right = prediction.probs.argmax(-1) == labels
     patch_right = prediction.patch_probs.argmax(-1) == labels
     base_right = jnp.broadcast_to(prediction.base_probs.argmax(-1) == labels, right.shape)

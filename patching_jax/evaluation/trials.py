@@ -13,7 +13,7 @@ import numpy as np
 from patching_jax import methods
 from patching_jax.datasets import scenarios
 from patching_jax.datasets.images import ImageSet
-from patching_jax.datasets.stream import Layout, Rows, Stream, render
+from patching_jax.datasets.stream import Layout, Stream, Views, render
 from patching_jax.errors import InputError, check_choice
 from patching_jax.evaluation import batching, prequential
 from patching_jax.evaluation.prequential import Carry, Scores
@@ -88,8 +88,8 @@ class _Run(NamedTuple):
     seed: Any
     variant: Variant
     base: FrozenBase
-    batches: Rows
-    probes: Rows | None
+    batches: Views
+    probes: Views | None
 
 
 Build = Callable[[FrozenBase, Variant], Sequence[Learner]]
@@ -113,10 +113,10 @@ def run(trial: Trial, data: ImageSet, build: Build | None = None) -> Outcome:
         served[:] = [learner.methods for learner in found]
         return found
 
-    def pixels(images: jax.Array, rows: Rows, index: int | jax.Array) -> jax.Array:
+    def pixels(images: jax.Array, rows: Views, index: int | jax.Array) -> jax.Array:
         return render(images, jax.tree.map(lambda part: part[index], rows), layout.rotates)
 
-    def encoded(images: jax.Array, run: _Run, rows: Rows, index: int) -> Inputs:
+    def encoded(images: jax.Array, run: _Run, rows: Views, index: int) -> Inputs:
         x = pixels(images, rows, index)
         return prequential.as_inputs(x, *run.base.encode(x))
 

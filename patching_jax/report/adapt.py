@@ -5,8 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from patching_jax.adapt import active
-from patching_jax.adapt import study as adapt_study
+from patching_jax.adapt import active, study
 from patching_jax.report import adapt_plots, adapt_tables, page
 
 _FIGURES = {"logistic": ("Figure 3", "logistic regression"), "svm": ("Figure 4", "a linear SVM")}
@@ -17,7 +16,7 @@ def render(
     description: str,
     results: pd.DataFrame,
     world: active.World,
-    studies: Mapping[str, Mapping[str, adapt_study.Outcome]],
+    studies: Mapping[str, Mapping[str, study.TunedRun]],
 ) -> str:
     """The whole report.
 
@@ -53,7 +52,7 @@ def render(
 
 
 def _learning_curves(
-    classifier: str, outcomes: Mapping[str, adapt_study.Outcome], borrowed: bool
+    classifier: str, outcomes: Mapping[str, study.TunedRun], borrowed: bool
 ) -> list[page.Html]:
     title, name = _FIGURES[classifier]
     accuracies = {method: np.asarray(run.trace.accuracy) for method, run in outcomes.items()}

@@ -7,8 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from patching_jax.adapt import metrics as adapt_metrics
-from patching_jax.adapt import simulator
+from patching_jax.adapt import metrics, simulator
 from patching_jax.report import plots
 
 _MAX_POINTS = 400
@@ -51,7 +50,7 @@ def learning_curves(accuracies: Mapping[str, np.ndarray]) -> Figure:
     steps, budget = next(iter(percent.values())).shape
     labels = np.arange(1, budget + 1)
     time = np.arange(steps)[:, None] + labels / budget
-    first = adapt_metrics.FIRST_SCORED_STEP
+    first = metrics.FIRST_SCORED_STEP
     plots.draw_curves(whole, time.ravel(), {k: v.ravel() for k, v in percent.items()}, [first])
     whole.set(xlabel="step, and the share of its budget spent", ylabel="accuracy %")
     # Step 0 starts from nothing, and would squeeze all later steps into a sliver.

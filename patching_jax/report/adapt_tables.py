@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from patching_jax.adapt import metrics as adapt_metrics
+from patching_jax.adapt import metrics
 from patching_jax.statistics import interval
 
 PAPER = 'Won, Jansen and Carbonell, "Temporal Transfer Learning for Drift Adaptation" (ESANN 2018)'
@@ -16,14 +16,14 @@ LEGEND = (
 )
 
 
-class Table(NamedTuple):
+class Cells(NamedTuple):
     """Cells for `page.table` or `outputs.text_table`."""
 
     header: list[str]
     rows: list[list[str]]
 
 
-def summary(results: pd.DataFrame, by: tuple[str, ...] = ()) -> Table:
+def summary(results: pd.DataFrame, by: tuple[str, ...] = ()) -> Cells:
     """A row for each method within each group of the columns `by`."""
     paired = "labels_to_match" in results
     header = [*by, "method", "error %", *(["below baseline %", "labels to match"] * paired)]
@@ -34,13 +34,13 @@ def summary(results: pd.DataFrame, by: tuple[str, ...] = ()) -> Table:
             row = [*map(str, group), str(method), format(interval(errors[method]))]
             if paired:
                 pair = errors[method].to_numpy(), errors["baseline"].to_numpy()
-                fall = "" if method == "baseline" else f"{adapt_metrics.error_reduction(*pair):.1f}"
+                fall = "" if method == "baseline" else f"{metrics.error_reduction(*pair):.1f}"
                 row += [fall, f"{interval(own.labels_to_match):.1f}"]
             rows.append(row)
-    return Table(header, rows)
+    return Cells(header, rows)
 
 
-def beside_table1(results: pd.DataFrame) -> Table:
+def beside_table1(results: pd.DataFrame) -> Cells:
     """The paper's Table 1, whole, with our ALC, L95 and L97 wherever `results` has the data set."""
     source = importlib.resources.files("patching_jax.report") / "reference" / "adapt_table1.csv"
     with source.open() as file:
@@ -54,7 +54,7 @@ def beside_table1(results: pd.DataFrame) -> Table:
         row = [*key, *(paper[key][theirs] if key in paper else [""] * len(theirs))]
         rows.append(row + (_measured(ours[key]) if key in ours else [""] * 6))
     header = ["dataset", "method", "paper's budget", "paper's ALC", "paper's L95", "paper's L97"]
-    return Table([*header, "budget", "ALC", "L95", "never", "L97", "never"], rows)
+    return Cells([*header, "budget", "ALC", "L95", "never", "L97", "never"], rows)
 
 
 def _measured(runs: pd.DataFrame) -> list[str]:

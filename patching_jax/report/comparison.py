@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from patching_jax.datasets.images import ImageSet
-from patching_jax.datasets.stream import Rows, render
+from patching_jax.datasets.stream import Views, render
 from patching_jax.evaluation import metrics, trials
 from patching_jax.evaluation.trials import Outcome, Trial, Variant
 from patching_jax.report import page, plots, printed, tables
@@ -125,13 +125,13 @@ def _marks(outcome: Outcome) -> list[float]:
 def _samples(trial: Trial, data: ImageSet) -> Figure:
     """A strip of images from the end of each concept's first phase."""
     layout, _, batches, _ = trials.stream(trial, data, trial.seeds[0])
-    flat = Rows(*(part.ravel() for part in batches))
+    flat = Views(*(part.ravel() for part in batches))
     ends = [row - layout.first_batch * layout.batch_size for row in layout.change_points]
     ends.append(len(flat.label))
     figure, strips = plots.panels(rows=len(layout.probed), height=1.25)
     for axes, concept in zip(strips, layout.probed, strict=True):
         end = ends[layout.concepts.index(concept)]
-        rows = Rows(*(part[max(0, end - _SAMPLES) : end] for part in flat))
+        rows = Views(*(part[max(0, end - _SAMPLES) : end] for part in flat))
         images = np.asarray(render(data.images, rows, layout.rotates))
         strip = np.concatenate(list(images), axis=1)
         axes.imshow(strip if strip.shape[-1] == 3 else strip[..., 0], cmap="gray_r")

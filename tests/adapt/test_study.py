@@ -10,16 +10,14 @@ import pytest
 
 from benchmarks import adapt_reference
 from experiments import adapt_inequality
-from patching_jax.adapt import active, methods, simulator
-from patching_jax.adapt import metrics as adapt_metrics
-from patching_jax.adapt import study as adapt_study
+from patching_jax.adapt import active, methods, metrics, simulator, study
 from patching_jax.adapt.methods import Penalties
 from patching_jax.cli import command, main
 from patching_jax.datasets import uci
 from patching_jax.errors import InputError
 
 SEEDS, BUDGET = 24, 8  # As many seeds as tuning has runs.
-SETUP = adapt_study.Setup(simulator.Drift("rotate"), BUDGET)
+SETUP = study.Setup(simulator.Drift("rotate"), BUDGET)
 PENALTIES = Penalties(0.3, 1.0, 0.03)
 
 
@@ -34,17 +32,17 @@ def csv(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def task(csv):
-    return adapt_study.prepare(uci.load(csv))
+    return study.prepare(uci.load(csv))
 
 
 @pytest.fixture(scope="module")
 def worlds(task):
-    drawn = jax.device_get(adapt_study.draw_worlds(task, SETUP.drift, range(SEEDS)))
+    drawn = jax.device_get(study.draw_worlds(task, SETUP.drift, range(SEEDS)))
     return [drawn._make(parts) for parts in zip(*drawn, strict=True)]
 
 
 def trace(task, method, penalties=PENALTIES):
-    return adapt_study.measure(task, SETUP, method, SEEDS, penalties).trace
+    return study.measure(task, SETUP, method, SEEDS, penalties).trace
 
 
 @pytest.mark.parametrize("method", ["baseline", "adapt", "tracker"])
@@ -76,26 +74,28 @@ def test_adapt_is_the_baseline_until_its_warm_up_ends(task):
 
 
 def test_tuning_picks_the_best_of_equally_many_settings_on_other_seeds(task):
-    candidates = adapt_study.CANDIDATES["baseline"]
-    assert len(candidates) == len(adapt_study.CANDIDATES["adapt"])
+    candidates = study.CANDIDATES["baseline"]
+    assert len(candidates) == len(study.CANDIDATES["adapt"])
 
     def error(penalties):
-        runs = [(seed, penalties) for seed in adapt_study.TUNING_SEEDS] * 8
-        return adapt_metrics.error(adapt_study.run_many(task, SETUP, "baseline", runs)[0]).mean()
+        runs = [(seed, penalties) for seed in study.TUNING_SEEDS] * 8
+        return metrics.error(study.run_many(task, SETUP, "baseline", runs)[0]).mean()
 
-    assert adapt_study.tune(task, SETUP, "baseline") == min(candidates, key=error)
+    assert study.tune(task, SETUP, "baseline") == min(candidates, key=error)
     with pytest.raises(InputError, match="for tuning"):
-        adapt_study.measure(task, SETUP, "tracker", min(adapt_study.TUNING_SEEDS) + 1)
+        study.measure(task, SETUP, "tracker", min(study.TUNING_SEEDS) + 1)
 
 
 def test_a_random_control_on_one_class_spends_the_whole_pool_within_a_drift_bound(task, worlds):
     world = worlds[0]._replace(signs=np.ones_like(worlds[0].signs))
-    world = world._replace(pool=world.pool[:, :6], signs=world.signs[:, :6], luck=world.luck[:, :6])
+    world = world._replace(
+        pool=world.pool[:, :6], signs=world.signs[:, :6], priority=world.priority[:, :6]
+    )
     world = world._replace(first=np.tile([0, 1], (11, 1)))
     budget = task._replace(rows=task.rows[:9]).affordable(1000)
     learner = methods.transfer("logistic", Penalties(), None, drift_penalty=1e3)
     run = jax.jit(lambda world: active.run(learner, world, budget, random=True))(world)
-    np.testing.assert_array_equal(run.asked, 2 + np.argsort(-world.luck[:, 2:]))
+    np.testing.assert_array_equal(run.asked, 2 + np.argsort(-world.priority[:, 2:]))
     assert (np.asarray(run.boundaries) @ world.pool > 0).all()
     assert np.ptp(run.boundaries, axis=0).max() < 0.01
 
@@ -103,9 +103,7 @@ def test_a_random_control_on_one_class_spends_the_whole_pool_within_a_drift_boun
 @pytest.mark.parametrize(("width", "message"), [(2, "a feature that varies"), (1001, "limit")])
 def test_a_flat_or_too_wide_table_is_refused(width, message):
     with pytest.raises(InputError, match=message):
-        adapt_study.prepare(
-            uci.Table("flat", np.ones((20, width)), np.arange(20) < 9, ("a", "b"), 5)
-        )
+        study.prepare(uci.Dataset("flat", np.ones((20, width)), np.arange(20) < 9, ("a", "b"), 5))
 
 
 def test_the_verb_writes_results_that_agree_with_its_curves(csv, tmp_path, capsys):
@@ -153,7 +151,7 @@ def experiment(name, csv, out, *more):
 def test_table_1_resumes_without_running_again(csv, tmp_path, monkeypatch):
     first = experiment("table1", csv, tmp_path)
     assert len(first) == 3 * SEEDS
-    monkeypatch.delattr(adapt_study, "measure")
+    monkeypatch.delattr(study, "measure")
     pd.testing.assert_frame_equal(experiment("table1", csv, tmp_path, "--resume"), first)
 
 
@@ -165,7 +163,7 @@ def test_projecting_beats_a_warm_up_that_never_ends(csv, tmp_path):
 
 
 def test_adapt_beats_the_baseline_with_an_svm(csv, tmp_path, monkeypatch):
-    monkeypatch.setattr(adapt_study, "_MAX_RUNS", 1)  # The verb has compiled these batches.
+    monkeypatch.setattr(study, "_MAX_RUNS", 1)  # The verb has compiled these batches.
     accuracy = experiment("svm", csv, tmp_path).groupby("method").avg_acc.mean()
     assert accuracy["adapt"] > accuracy["baseline"] > 80
 

@@ -6,7 +6,7 @@ from scipy import ndimage
 
 from patching_jax.datasets import scenarios
 from patching_jax.datasets.images import ImageSet
-from patching_jax.datasets.stream import Rows, render
+from patching_jax.datasets.stream import Views, render
 from patching_jax.errors import InputError
 from tests import worlds
 
@@ -51,7 +51,7 @@ def phases(name, data=SMALL, **options):
     start = stream.layout.first_batch * stream.layout.batch_size
     cuts = [row - start for row in stream.layout.change_points]
     parts = (np.split(part.ravel(), cuts) for part in stream.batches)
-    return [Rows(*phase) for phase in zip(*parts, strict=True)]
+    return [Views(*phase) for phase in zip(*parts, strict=True)]
 
 
 @pytest.mark.parametrize(
@@ -121,7 +121,7 @@ def test_too_few_rows_are_refused(name, rows):
 
 def test_rendering_agrees_with_scipy():
     images = worlds.images(3, side=9).images
-    rows = Rows(np.array([2, 0, 1]), np.float32([0, 180, 33]), None)
+    rows = Views(np.array([2, 0, 1]), np.float32([0, 180, 33]), None)
     turned = np.asarray(render(images, rows, rotates=True), float)
     for found, index, angle in zip(turned, rows.image, rows.angle, strict=True):
         expected = ndimage.rotate(

@@ -3,13 +3,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from patching_jax.adapt import frame
+from patching_jax.adapt.standardiser import Standardiser
 
 
 def follow(x, sizes, max_dims=100):
-    now = frame.init(x.shape[1], max_dims)
+    now = Standardiser.init(x.shape[1], max_dims)
     for part in np.split(x, np.cumsum(sizes)):
-        now, change = frame.update(now, part)
+        now, change = now.update(part)
     return now, change
 
 
@@ -28,7 +28,7 @@ def test_a_boundary_keeps_its_scores_when_the_coordinates_change(max_dims):
     x[30:] = 1.2 * x[30:] - 1
     (old, _), (new, change) = follow(x[:30], [], max_dims), follow(x, [30], max_dims)
     boundary = rng.normal(size=4)
-    before, after = frame.apply(old, x) @ boundary, frame.apply(new, x) @ change.matrix @ boundary
+    before, after = old.apply(x) @ boundary, new.apply(x) @ change.matrix @ boundary
     np.testing.assert_allclose(after, before, atol=0.03 * before.std() if max_dims == 3 else 1e-5)
 
 
