@@ -23,6 +23,7 @@ from patching_jax.validation import Layout
 _KIND = "BoundaryTracker"
 _MODELS: dict[str, Any] = {"tracker": online.Tracking, "adapt": online.Projecting}
 _MAX_BYTES = 2**30
+_in_float32 = jax.enable_x64(False)  # So answers and files do not depend on the caller's setting.
 
 # What a file calls the leaves of the standardiser and of each model, in order.
 _SCALE_ARRAYS = [f"frame/{name}" for name in ("rows", "mean", "spread", "basis", "strengths")]
@@ -70,6 +71,7 @@ class BoundaryTracker:
         """The classes seen so far, sorted. They are the columns of `predict_proba`."""
         return np.sort(self._learned.classes if self._learned else [])
 
+    @_in_float32
     def partial_fit(self, x: Any, y: Any, time: Any) -> Self:
         """Learns from the labels `y` of the rows `x`, which are no older than any before them."""
         learned = self._learned
@@ -144,6 +146,7 @@ class BoundaryTracker:
         self._origin = state.save_after(self._origin, Path(path), _KIND, meta, arrays)
 
     @classmethod
+    @_in_float32
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """The tracker that `save` wrote to `path`. It goes on exactly as the saved one would."""
         meta, arrays, origin = state.load(Path(path), _KIND)
@@ -161,6 +164,7 @@ class BoundaryTracker:
             loaded._learned = _Learned(layout, classes, meta["dated"], clock, scale, model)
         return loaded
 
+    @_in_float32
     def _ask(
         self,
         learned: _Learned,

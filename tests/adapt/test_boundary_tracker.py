@@ -1,6 +1,7 @@
 import datetime
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -155,6 +156,26 @@ class TestEitherMethod:
         for tracker in (first, second):
             follow([1.0, 1.1], [5, 7], concept=sectors, tracker=tracker)
         assert saved(first, tmp_path / "first") == saved(second, tmp_path / "second")
+
+    def test_x64_changes_neither_answers_nor_files(self, method, tmp_path):
+        def run(path):
+            checksum = saved(follow(0.15 * np.arange(6), method=method), path)
+            tracker = BoundaryTracker.load(path)
+            return checksum, tracker.predict_proba(POOL, 8), tracker.query(POOL, 5, 8)
+
+        with jax.enable_x64(True):
+            wide = run(tmp_path / "wide")
+        np.testing.assert_equal(wide, run(tmp_path / "plain"))
+
+    def test_a_file_names_its_arrays_as_format_1_did(self, method, tmp_path):
+        follow([0], method=method).save(tmp_path / "state")
+        new, old = (
+            state.load(path, "BoundaryTracker").arrays
+            for path in (tmp_path / "state", FIXTURES / f"boundary_{method}_format_1.safetensors")
+        )
+        assert {name: (array.ndim, array.dtype) for name, array in new.items()} == {
+            name: (array.ndim, array.dtype) for name, array in old.items()
+        }
 
     def test_a_state_of_format_1_still_opens(self, method):
         # Written after `follow(0.15 * np.arange(8), method=method)`. Never write these again.
