@@ -94,8 +94,8 @@ def run(values: flags.FlagValues) -> None:
     paths = find_streams(values.data_dir)
     chosen = values.streams or list(paths)
     for what, names, known in [
-        ("stream", chosen, paths),
-        ("setting", values.settings, METHODS),
+        ("stream", chosen, list(paths)),
+        ("setting", values.settings, list(METHODS)),
         ("method", values.methods, _NAMES),
     ]:
         for name in names:

@@ -14,7 +14,7 @@ import patching_jax as pj
 from experiments.stream_protocol import BATCH_SIZE, Stream
 from patching_jax.cli import main
 
-LIGHTGBM = {
+LIGHTGBM: dict[str, Any] = {
     "n_estimators": 60,
     "learning_rate": 0.12,
     "max_bin": 63,

@@ -72,7 +72,7 @@ def read(path: Path) -> Stream:
     if len(source.classes) < 2 or not whole.labelled[: whole.size // 10].any():
         raise InputError(f"{path} needs two classes, and a label in its first tenth.")
     # LightGBM refuses some characters in the names of columns.
-    kinds = {f"x{i}": "category" if known else float for i, known in enumerate(schema.categories)}
+    kinds = {f"x{i}": float if c is None else "category" for i, c in enumerate(schema.categories)}
     x = pd.DataFrame(whole.x.reshape(whole.size, -1), columns=list(kinds)).astype(kinds)
     classes = tuple(sorted(source.classes))
     return Stream(path, x, pd.Index(classes).get_indexer(whole.labels), classes)

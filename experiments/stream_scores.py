@@ -12,8 +12,11 @@ LEAST_PROBABILITY = 1e-4
 TUNING_SHARE = 0.4
 
 # Each score's title, its decimals, and the sign that makes more better.
-_SCORES = {"accuracy": ("accuracy (%)", 1, 1), "log_loss": ("log loss", 3, -1)}
-_SCORES["auc"] = ("AUC (%), on streams of two classes", 1, 1)
+_SCORES = {
+    "accuracy": ("accuracy (%)", 1, 1),
+    "log_loss": ("log loss", 3, -1),
+    "auc": ("AUC (%)", 1, 1),
+}
 
 
 def scores(labels: np.ndarray, probs: np.ndarray) -> dict[str, float]:
@@ -24,7 +27,8 @@ def scores(labels: np.ndarray, probs: np.ndarray) -> dict[str, float]:
         probs: `[m, classes]`, the answers to its last `m` rows.
     """
     rows = np.arange(len(labels) - len(probs), len(labels))
-    y, found = labels[rows], {}
+    y = labels[rows]
+    found: dict[str, float] = {}
     for suffix, first in [("", 0), ("_last60", int(TUNING_SHARE * len(labels)))]:
         scored = (y >= 0) & (rows >= first)
         found |= {name + suffix: value for name, value in _scores(y[scored], probs[scored]).items()}
