@@ -1,13 +1,36 @@
-"""Zip files, which hold both images and NumPy's arrays."""
+"""Files that hold others: folders, and zips of images or of NumPy's arrays."""
 
 import contextlib
+import os
 import zipfile
 import zlib
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePosixPath
 
 from patching_jax.errors import InputError
 from patching_jax.files import limits
+
+
+def members(path: Path) -> Iterator[str]:
+    """The relative paths of the files in a folder or zip, but for the hidden ones."""
+    names: Iterable[str]
+    if path.is_dir():
+        names = (
+            (Path(folder) / name).relative_to(path).as_posix()
+            for folder, _, files in os.walk(path, followlinks=True)
+            for name in files
+        )
+    else:
+        with reading(path) as zipped:
+            names = [name for name in zipped.namelist() if not name.endswith(("/", "\\"))]
+    for name in names:
+        if not any(step.startswith(".") or step == "__MACOSX" for step in steps(name)):
+            yield name
+
+
+def steps(name: str) -> tuple[str, ...]:
+    """The folders and the file in the path of a member, which Windows may part by backslashes."""
+    return PurePosixPath(name.replace("\\", "/")).parts
 
 
 @contextlib.contextmanager

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from patching_jax.errors import InputError
 from patching_jax.files import cells, limits, text
 from patching_jax.files.table import Options, Table, gather
@@ -13,6 +15,7 @@ _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.+)", re.IGNORECASE)
 _BEFORE_COMMENT = re.compile(rf"(?:{_QUOTED}|[^%])*")
 _VALUE = re.compile(rf"(?:{_QUOTED}|[^,])*")
+_WORD = re.compile(rf"{_QUOTED}|[^\s,]+")
 _WEIGHT = re.compile(r",\s*\{[^{}]*\}$")
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 _NUMERIC = ("numeric", "real", "integer")
@@ -20,8 +23,9 @@ _NUMERIC = ("numeric", "real", "integer")
 
 class _Attribute(NamedTuple):
     name: str
-    values: tuple[str, ...] | None  # Of a nominal attribute.
-    omitted: str  # What a sparse row means by leaving it out.
+    kind: str  # "nominal", "numeric", "string" or "date".
+    omitted: str = ""  # What a sparse row means by leaving it out.
+    values: tuple[str, ...] = ()  # Of a nominal attribute.
 
 
 def open_arff(path: Path, options: Options) -> Table:
@@ -42,7 +46,7 @@ def open_arff(path: Path, options: Options) -> Table:
     declared = {
         column: {*map(cells.name, attribute.values), ""}
         for column, attribute in enumerate(attributes)
-        if attribute.values is not None
+        if attribute.kind == "nominal"
     }
 
     def records() -> Iterator[tuple[int, list[str]]]:
@@ -51,18 +55,25 @@ def open_arff(path: Path, options: Options) -> Table:
                 row = _row(f"{path}, line {line}", content, attributes)
                 for column, values in declared.items():
                     if row[column] not in values and cells.name(row[column]) not in values:
-                        raise InputError(
-                            f"{table.where(line, column)}: {row[column]!r} is not among the "
-                            "values that its @attribute line declares."
-                        )
+                        if row[column] != "?":
+                            raise InputError(
+                                f"{table.where(line, column)}: {row[column]!r} is not among the "
+                                "values that its @attribute line declares."
+                            )
+                        row[column] = ""
                 yield line, row
+
+    def named(kind: str) -> frozenset[str]:
+        return frozenset(attribute.name for attribute in attributes if attribute.kind == kind)
 
     table = Table(
         path,
         tuple(attribute.name for attribute in attributes),
         lambda: gather(records(), len(attributes)),
-        categorical=frozenset(attributes[column].name for column in declared),
-        numeric=frozenset(a.name for a in attributes if a.values is None and a.omitted),
+        categorical=named("nominal"),
+        numeric=named("numeric"),
+        dates=named("date"),
+        dtypes=dict.fromkeys(named("string"), np.dtype(object)),
     )
     return table
 
@@ -82,12 +93,14 @@ def _attribute(where: str, content: str) -> _Attribute:
         raise InputError(f"{where}: an @attribute needs a name and a type.")
     name, kind = cells.tidy(_unquote(match[1])), match[2]
     if kind.startswith("{") and kind.endswith("}"):
-        values = tuple(map(_unquote, _split(kind[1:-1])))
-        return _Attribute(name, values, values[0])
+        # Weka parts values by spaces as well, where other programs leave "New York" unquoted.
+        parts, words = _split(kind[1:-1]), _WORD.findall(kind[1:-1])
+        values = tuple(map(_unquote, parts + words if len(parts) > 1 else words + parts))
+        return _Attribute(name, "nominal", values[0], values)
     if kind.lower().startswith(_NUMERIC):
-        return _Attribute(name, None, "0")
-    if kind.lower().startswith(("string", "date")):
-        return _Attribute(name, None, "")
+        return _Attribute(name, "numeric", "0")
+    if known := re.match("string|date", kind.lower()):
+        return _Attribute(name, known[0])
     raise InputError(f"{where}, column {name!r}: the type {kind!r} is not supported.")
 
 
@@ -96,9 +109,9 @@ def _row(where: str, content: str, attributes: Sequence[_Attribute]) -> list[str
     if content.startswith("{"):
         return _sparse_row(where, content.rstrip(", "), attributes)
     row = [_unquote(value) for value in _split(content)]
-    if len(row) == 1 < len(attributes):
-        row = [_unquote(value) for value in re.findall(rf"{_QUOTED}|\S+", content)]
     width = len(attributes)
+    if len(row) < width and (len(words := _WORD.findall(content)) == width or len(row) == 1):
+        row = [_unquote(word) for word in words]
     if len(row) < width or any(row[width:]):
         fault = "ends before" if len(row) < width else "goes on after"
         raise InputError(
@@ -112,7 +125,10 @@ def _sparse_row(where: str, content: str, attributes: Sequence[_Attribute]) -> l
     if not content.endswith("}"):
         raise InputError(f"{where}: the sparse row has no closing brace.")
     row = [attribute.omitted for attribute in attributes]
-    for pair in filter(None, map(str.strip, _split(content[1:-1]))):
+    pairs, words = _split(content[1:-1]), _WORD.findall(content[1:-1])
+    if len(pairs) == 1 and len(words) % 2 == 0 and all(map(str.isdecimal, words[::2])):
+        pairs = [f"{index} {value}" for index, value in zip(words[::2], words[1::2], strict=True)]
+    for pair in filter(None, map(str.strip, pairs)):
         match = re.fullmatch(r"(\d{1,9})\s+(.+)", pair)
         if not match or int(match[1]) >= len(row):
             raise InputError(
@@ -134,7 +150,10 @@ def _split(content: str) -> list[str]:
 
 
 def _unquote(value: str) -> str:
+    """The text of `value`. A question mark is an empty cell unless it is quoted."""
     value = value.strip()
+    if value in ("?", "'?'", '"?"'):
+        return "" if value == "?" else cells.Literal("?")
     if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"":
         return re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[1]), value[1:-1])
     return value

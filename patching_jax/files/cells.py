@@ -14,7 +14,11 @@ _NAMELESS = frozenset(["?", "nan", "NaN"])
 _INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\ufeff"))
 _WHOLE = re.compile(r"(-?\d+)[.,]0+")
 _EXPONENT = re.compile(r"-?\d\.\d+[eE][-+]\d\d")
-_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_FORMULA = re.compile(r"'*[=+\-@\t\r\n]")
+
+
+class Literal(str):
+    """Text that its file marks as a value, although it is spelled like an empty cell."""
 
 
 def _grammar(decimal: str, grouping: str) -> re.Pattern[str]:
@@ -76,6 +80,8 @@ def tidy(text: str) -> str:
 
 def name(cell: object) -> str:
     """`cell` as the name of a class or category, or "" if it has none. 3.0 is "3"; 03 is "03"."""
+    if isinstance(cell, Literal):
+        return cell
     if isinstance(cell, float | np.floating):
         return "" if math.isnan(cell) else str(int(cell) if cell.is_integer() else cell)
     text = tidy(cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell))

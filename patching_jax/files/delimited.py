@@ -6,6 +6,7 @@ import re
 import statistics
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from patching_jax.errors import InputError
 from patching_jax.files import cells, header, limits, text
@@ -27,7 +28,9 @@ def open_delimited(path: Path, options: Options, expected: Collection[str] = ())
     encoding = text.inspect(path, options.encoding)
     head = list(_head(text.lines(path, encoding)))
     separator = _separator(head, options.separator)
-    sample = list(_records(path, head, separator, strict=False))
+    quoted = separator != "\t" or not _has_stray_quotes(text.lines(path, encoding))
+    dialect = {"delimiter": separator, "quoting": csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE}
+    sample = list(_records(path, head, dialect, strict=False))
     if not sample:
         raise InputError(f"{path} is empty.")
     rows = [row for _, row in sample]
@@ -43,7 +46,7 @@ def open_delimited(path: Path, options: Options, expected: Collection[str] = ())
 
     def records() -> Iterator[Record]:
         totals, row = 0, [""]
-        for line, row in _records(path, text.lines(path, encoding), separator, strict=True):
+        for line, row in _records(path, text.lines(path, encoding), dialect, strict=True):
             # Files that were joined repeat their header.
             if line < first_line or (named and row == first_row):
                 continue
@@ -62,6 +65,8 @@ def open_delimited(path: Path, options: Options, expected: Collection[str] = ())
     notes: tuple[str, ...] = ()
     if start:
         notes += (f"Skipped what stands above line {first_line} of {path.name}.",)
+    if not quoted:
+        notes += (f"{path.name} has stray quotes, so all its quotes were kept as text.",)
     if encoding == "cp1252" and not options.encoding:
         notes += (f"{path.name} is not UTF-8, and was read as Windows-1252 (see --encoding).",)
     return Table(path, names, lambda: gather(records(), width), named, "line", decimal, notes=notes)
@@ -77,9 +82,11 @@ def _head(lines: Iterable[str]) -> Iterator[str]:
             return
 
 
-def _records(path: Path, lines: Iterable[str], separator: str, strict: bool) -> Iterator[Record]:
+def _records(
+    path: Path, lines: Iterable[str], dialect: dict[str, Any], strict: bool
+) -> Iterator[Record]:
     """The rows that are not blank, each with the line on which it starts."""
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    reader = csv.reader(lines, skipinitialspace=True, strict=strict, **dialect)
     line = 1
     try:
         for row in reader:
@@ -94,6 +101,24 @@ def _records(path: Path, lines: Iterable[str], separator: str, strict: bool) -> 
             ) from error
 
 
+def _has_stray_quotes(lines: Iterable[str]) -> bool:
+    """Whether a file with tabs has quotes that are mere text, as the TSV standard has it.
+
+    Excel and pandas do quote their cells, but where they leave a quote open, that line or a
+    neighbour is short of tabs.
+    """
+    filled = itertools.chain([""], filter(str.strip, lines), [""])
+    most = 1
+    for (before, line), (_, after) in itertools.pairwise(itertools.pairwise(filled)):
+        most = max(most, line.count("\t"))
+        if '"' in line and all(s.count("\t") == most for s in (before, line, after) if s):
+            try:
+                next(csv.reader([line], delimiter="\t", skipinitialspace=True, strict=True))
+            except csv.Error:
+                return True
+    return False
+
+
 def _separator(head: Sequence[str], given: str | None) -> str:
     if given:
         separator = _SEPARATOR_NAMES.get(given, given)
@@ -105,7 +130,8 @@ def _separator(head: Sequence[str], given: str | None) -> str:
     from clevercsv.detect_pattern import SimpleDialect, pattern_score  # Slow to import.
 
     sample = "".join(filter(str.strip, head))
-    return max(_ODDS, key=lambda s: _ODDS[s] * pattern_score(sample, SimpleDialect(s, '"', "")))
+    dialects = [SimpleDialect("\t", "", ""), *(SimpleDialect(s, '"', "") for s in _ODDS)]
+    return max(dialects, key=lambda d: _ODDS[d.delimiter] * pattern_score(sample, d)).delimiter
 
 
 def _column_names(row: list[str]) -> tuple[str, ...]:

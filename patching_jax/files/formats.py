@@ -1,10 +1,11 @@
 """Tells the format of a file by its content, and by its name where that says nothing."""
 
+import re
 from collections.abc import Collection
 from pathlib import Path
 
 from patching_jax.errors import InputError
-from patching_jax.files import archive, arff, delimited, npz
+from patching_jax.files import archive, arff, delimited, images, npz
 from patching_jax.files.table import Options, Table
 
 _UNSUPPORTED = {
@@ -18,9 +19,9 @@ _UNSUPPORTED = {
 
 
 def holds_images(path: Path) -> bool:
-    """Whether `path` is a folder, or a zip that is no NPZ."""
+    """Whether `path` is a folder that is not one of Parquet files, or a zip that is no NPZ."""
     if path.is_dir():
-        return True
+        return not _parquet_parts(path)
     if not _magic(path).startswith(b"PK"):
         return False
     with archive.reading(path) as zipped:
@@ -28,17 +29,40 @@ def holds_images(path: Path) -> bool:
 
 
 def open_table(path: Path, options: Options, expected: Collection[str] = ()) -> Table:
-    """Opens a file of rows. `expected` are names of columns that it should have."""
-    magic, suffixes = _magic(path), [suffix.lower() for suffix in path.suffixes]
-    if magic == b"PAR1" or suffixes[-1:] == [".parquet"]:
+    """Opens a file of rows, or a Parquet folder. `expected` are columns that it should have."""
+    parts = _parquet_parts(path) if path.is_dir() else []
+    magic, suffixes = b"" if parts else _magic(path), [suffix.lower() for suffix in path.suffixes]
+    if parts or magic == b"PAR1" or suffixes[-1:] == [".parquet"]:
         from patching_jax.files import parquet  # PyArrow is slow to import.
 
-        return parquet.open_parquet(path)
+        return parquet.open_parquet(
+            path, parts or [path], [*expected, *options.categorical_columns]
+        )
     if magic.startswith(b"PK") or suffixes[-1:] == [".npz"]:
         return npz.open_npz(path, options)
     if ".arff" in suffixes[-2:] or magic.lower() == b"@rel":
         return arff.open_arff(path, options)
     return delimited.open_delimited(path, options, expected)
+
+
+def _parquet_parts(folder: Path) -> list[Path]:
+    """The Parquet files under `folder`, part-2 before part-10, or none if it holds images."""
+    names = []
+    for name in archive.members(folder):
+        if images.is_image(name):
+            return []
+        # Spark keeps its own records in _SUCCESS, _metadata and _temporary. Hive adds no suffix.
+        own = any(step.startswith("_") and "=" not in step for step in name.split("/"))
+        if not own and Path(name).suffix.lower() in (".parquet", ".parq", ".pq", ""):
+            names.append(name)
+    names.sort(key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(24), name))
+    parts = [folder / name for name in names]
+    parts = [part for part in parts if part.suffix or (part.is_file() and _magic(part) == b"PAR1")]
+    if parts and (folder / "_delta_log").is_dir():
+        raise InputError(
+            f"{folder} is a Delta table, whose files hold deleted rows too. Export it."
+        )
+    return parts
 
 
 def _magic(path: Path) -> bytes:

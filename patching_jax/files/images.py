@@ -2,66 +2,96 @@
 
 import contextlib
 import itertools
-import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path, PurePosixPath
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import IO
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from patching_jax.errors import InputError
-from patching_jax.files import archive, cells, limits
+from patching_jax.files import archive, cells, depth, limits
 from patching_jax.files.rows import UNLABELLED, Records
 
-_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 # Only these decoders run, whatever a file's first bytes claim.
-_FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
+_FORMATS = {
+    "AVIF": (".avif",),
+    "BMP": (".bmp",),
+    "GIF": (".gif",),
+    "JPEG": (".jfif", ".jpe", ".jpeg", ".jpg"),
+    "PNG": (".png",),
+    "PPM": (".pbm", ".pgm", ".pnm", ".ppm"),
+    "TIFF": (".tif", ".tiff"),
+    "WEBP": (".webp",),
+}
+_SUFFIXES = sum(_FORMATS.values(), ())
+_MAY_BE_DEEP = _FORMATS["PNG"] + _FORMATS["PPM"] + _FORMATS["TIFF"]
 _UNLABELLED_FOLDERS = ("unlabelled", "unlabeled")
 _CHUNK_ROWS = 32
 
 
-def list_images(path: Path) -> dict[str, str]:
-    """The label of each image under `path`, by its relative path, in sorted order."""
-    if path.is_dir():
-        found = [
-            (Path(folder) / name).relative_to(path).as_posix()
-            for folder, _, names in os.walk(path, followlinks=True)
-            for name in names
-        ]
-    else:
-        with archive.reading(path) as zipped:
-            found = zipped.namelist()
-    parts = {name: PurePosixPath(name.replace("\\", "/")).parts for name in sorted(found)}
-    parts = {name: steps for name, steps in parts.items() if _is_image(steps)}
+def is_image(name: str) -> bool:
+    """Whether a file of that `name` is read as an image."""
+    return name.lower().endswith(_SUFFIXES)
+
+
+def survey(path: Path, known: depth.Levels) -> tuple[dict[str, str], depth.Levels, list[str]]:
+    """The label of each image by its sorted relative path, the levels, and notes for the user.
+
+    Levels that are `known` from earlier images hold for these too.
+    """
+    found = sorted(archive.members(path))
+    parts = {name: archive.steps(name) for name in found if is_image(name)}
     if not parts:
         raise InputError(f"{path} holds no images ({', '.join(_SUFFIXES)}).")
-    depth = _wrappers(list(parts.values()), zipped=not path.is_dir())
-    return {name: _label(steps[depth:]) for name, steps in parts.items()}
+    wrappers = _wrappers(list(parts.values()), zipped=not path.is_dir())
+    labels = {name: _label(steps[wrappers:]) for name, steps in parts.items()}
+    levels, notes = dict(known), []
+    for kind, own in depth.levels(_deep_images(path, labels)).items():
+        black, white = levels.setdefault(kind, own)
+        clipped = " Some pixels lie beyond that." * (own[0] < black or own[1] > white)
+        notes.append(f"In images of {kind}, {black:.10g} is black and {white:.10g} white.{clipped}")
+    if skipped := [name for name in found if name not in labels]:
+        notes.append(
+            f"Skipped {len(skipped):,} of the files in {path.name}, which are not images in a "
+            f"known format: {cells.listed(skipped)}."
+        )
+    return labels, levels, notes
 
 
 def read_images(
-    path: Path, labels: dict[str, str], shape: tuple[int, int, int]
+    path: Path, labels: dict[str, str], shape: tuple[int, int, int], levels: depth.Levels
 ) -> Iterator[Records]:
     """The images that `labels` lists, in its order, as uint8 of `shape` (height, width, 1 or 3)."""
-    names = list(labels)
+    names, (height, width, channels) = list(labels), shape
     with _opener(path) as open_file:
+
+        def decode(name: str) -> np.ndarray:
+            with _opened(f"{path}, image {name}", open_file(name)) as image:
+                ImageOps.exif_transpose(image, in_place=True)
+                plain = depth.to_bytes(image, levels) if depth.is_deep(image) else _opaque(image)
+                plain = plain.convert("RGB" if channels == 3 else "L")
+            resized = plain.resize((width, height), Image.Resampling.BILINEAR)
+            return np.asarray(resized).reshape(shape)
+
         for start in range(0, len(names), _CHUNK_ROWS):
             some = names[start : start + _CHUNK_ROWS]
             yield Records(
-                np.stack(
-                    [_decode(f"{path}, image {name}", open_file(name), shape) for name in some]
-                ),
+                np.stack([decode(name) for name in some]),
                 np.array([labels[name] for name in some], dtype=object),
                 np.array(some, dtype=object),
                 np.zeros(len(some), int),
             )
 
 
-def _is_image(steps: Sequence[str]) -> bool:
-    hidden = any(step.startswith(".") or step == "__MACOSX" for step in steps)
-    return bool(steps) and not hidden and steps[-1].lower().endswith(_SUFFIXES)
+def _deep_images(path: Path, names: Iterable[str]) -> Iterator[Image.Image]:
+    with _opener(path) as open_file:
+        for name in (name for name in names if name.lower().endswith(_MAY_BE_DEEP)):
+            with _opened(f"{path}, image {name}", open_file(name)) as image:
+                if depth.is_deep(image):
+                    image.load()
+                    yield image
 
 
 def _wrappers(paths: Sequence[Sequence[str]], zipped: bool) -> int:
@@ -88,28 +118,25 @@ def _opener(path: Path) -> Iterator[Callable[[str], IO[bytes]]]:
         yield zipped.open
 
 
-def _decode(where: str, file: IO[bytes], shape: tuple[int, int, int]) -> np.ndarray:
-    height, width, channels = shape
+@contextlib.contextmanager
+def _opened(where: str, file: IO[bytes]) -> Iterator[Image.Image]:
+    """An image that is not decoded yet. Faults in decoding it are named too."""
     too_large = InputError(f"{where} is past the limit of {limits.MAX_IMAGE_PIXELS:,} pixels.")
     try:
-        with file, warnings.catch_warnings():
-            warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-            image: Image.Image = Image.open(file, formats=_FORMATS)
+        with file:
+            with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+                image = Image.open(file, formats=tuple(_FORMATS))
             if image.width * image.height > limits.MAX_IMAGE_PIXELS:
                 raise Image.DecompressionBombError
-            image = _opaque(ImageOps.exif_transpose(image))
+            yield image
     except Image.DecompressionBombError as error:
         raise too_large from error
-    except (OSError, SyntaxError, ValueError) as error:
+    except (OSError, RuntimeError, SyntaxError, ValueError) as error:  # AVIF's is RuntimeError.
         raise InputError(f"{where} is damaged, or is no image.") from error
-    image = image.convert("RGB" if channels == 3 else "L")
-    return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR)).reshape(shape)
 
 
 def _opaque(image: Image.Image) -> Image.Image:
-    """`image` with 8 bits a channel, on white where it is transparent."""
-    if image.mode.startswith("I"):  # `convert` would clip 16 bits rather than scale them.
-        return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    """`image` on white where it is transparent."""
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         return Image.alpha_composite(white, image.convert("RGBA"))

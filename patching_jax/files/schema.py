@@ -95,13 +95,15 @@ def infer(
     # An existing model decides what is of use, and may take a declared category as a number.
     keep_all = bool(table.row_shape) or isinstance(takes, Sequence) or takes == len(features)
     declared = table.categorical if takes is None else ()
-    columns, left_out = [], {}
+    used = {table.names[index] for index in (*features, label) if index is not None}
+    columns, left_out = [], {name: why for name, why in table.aside.items() if name not in used}
     for index in features:
         name = table.names[index]
         if index in forced or name in declared:
             column, useless = _categories(name, cells.names(sample[:, index])), ""
         else:
             column, useless = _column(table, name, sample[:, index])
+        useless = "dates" if name in table.dates and index not in forced else useless
         useless = "row numbers" if name == "Unnamed: 0" else useless
         if useless and not keep_all:
             left_out[name] = useless
@@ -185,7 +187,9 @@ def _roles(
 ) -> tuple[int | None, list[int]]:
     """The positions of the label and of the features."""
     ignored = {find(table, name, "--ignore_columns") for name in options.ignore_columns}
-    free = [index for index in range(len(table.names)) if index not in ignored]
+    asked = {find(table, name, "--categorical_columns") for name in options.categorical_columns}
+    aside = {index for index, name in enumerate(table.names) if name in table.aside} - asked
+    free = sorted(set(range(len(table.names))) - ignored - aside)
     if table.row_shape:
         if ignored or options.categorical_columns:
             raise InputError(f"{table.path} holds arrays, whose columns cannot be singled out.")

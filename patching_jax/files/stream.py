@@ -14,6 +14,7 @@ import numpy as np
 from patching_jax.classes import MAX_CLASSES
 from patching_jax.errors import InputError
 from patching_jax.files import encode, formats, images
+from patching_jax.files.depth import Levels
 from patching_jax.files.rows import UNLABELLED, Records
 from patching_jax.files.schema import Schema, infer
 from patching_jax.files.table import Options, Table
@@ -36,6 +37,7 @@ class Stream:
         notes: What the user should know about how the file was read.
         table: The cells, unless the rows are images.
         label: The position of the labels among the table's columns, if they are there.
+        levels: What was taken for black and white in images of more than 8 bits.
     """
 
     path: Path
@@ -46,6 +48,7 @@ class Stream:
     notes: tuple[str, ...]
     table: Table | None = None
     label: int | None = None
+    levels: Levels | None = None
 
     @property
     def size(self) -> int:
@@ -98,19 +101,24 @@ def open_rows(
     return Stream(path, rows, schema, counts, digest.hexdigest(), tuple(notes), table, found.label)
 
 
-def open_images(path: Path, shape: ImageShape, seed: int | None) -> Stream:
-    """Opens a folder or zip of images, shuffled by `seed`, or else in the order of their paths."""
+def open_images(
+    path: Path, shape: ImageShape, seed: int | None, known: Levels | None = None
+) -> Stream:
+    """Opens a folder or zip of images, shuffled by `seed`, or else in the order of their paths.
+
+    `known` are the levels of earlier images of more than 8 bits, by which these are scaled too.
+    """
     if not formats.holds_images(path):
         raise InputError(f"{path} is not a folder or a zip of images, which the model takes.")
-    labels = images.list_images(path)
+    labels, levels, notes = images.survey(path, known or {})
     digest = hashlib.sha256(repr((str(path.resolve()), labels)).encode()).hexdigest()
     if seed is not None:
         pairs = list(labels.items())
         labels = dict(pairs[i] for i in np.random.default_rng(seed).permutation(len(pairs)))
     counts = collections.Counter(labels.values())
     _check_classes(path, counts, " among its folders")
-    rows = functools.partial(images.read_images, path, labels, shape)
-    return Stream(path, rows, shape, counts, digest, tuple(_look_alikes(counts)))
+    rows = functools.partial(images.read_images, path, labels, shape, levels)
+    return Stream(path, rows, shape, counts, digest, (*notes, *_look_alikes(counts)), levels=levels)
 
 
 def _check_classes(path: Path, counts: collections.Counter[str], source: str) -> None:

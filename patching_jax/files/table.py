@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,7 +38,8 @@ class Chunk(NamedTuple):
     """Consecutive rows of a table.
 
     Attributes:
-        cells: `[n, columns]`, numbers, or objects that are each a string or a number.
+        cells: `[n, columns]`, numbers, or objects that are each a string or a number. Text is as
+            the file has it. An empty cell is NaN or "".
         places: `[n]`, where the user finds each row: its line, or its position from 0.
         labels: `[n]`, in a format that keeps them apart from the columns.
     """
@@ -61,6 +62,10 @@ class Table:
         decimal: The decimal mark of numbers written as text.
         categorical: The columns that the file declares to hold categories.
         numeric: The columns that it declares to hold numbers.
+        dates: The columns that it declares to hold dates, even if they look like numbers.
+        dtypes: The type that it declares for a column's values: object for text. Cells hold
+            integers as floats where that is exact, and truth values as "True" and "False".
+        aside: Why a column is neither a feature nor the label, unless it is asked for by name.
         row_shape: The shape of a row, in a format of arrays. Its labels are not among the columns.
         base_classes: If the last columns are a base's probabilities, the class of each.
         notes: What the user should know about how the file was read.
@@ -74,6 +79,9 @@ class Table:
     decimal: str = "."
     categorical: frozenset[str] = frozenset()
     numeric: frozenset[str] = frozenset()
+    dates: frozenset[str] = frozenset()
+    dtypes: Mapping[str, np.dtype] = dataclasses.field(default_factory=dict)
+    aside: Mapping[str, str] = dataclasses.field(default_factory=dict)
     row_shape: tuple[int, ...] | None = None
     base_classes: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()

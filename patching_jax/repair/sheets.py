@@ -19,10 +19,13 @@ def writing(path: Path, header: Sequence[str]) -> Iterator[Callable[[Iterable[Se
         atomic.replacing(path) as scratch,
         scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
     ):
-        writer = csv.writer(file, lineterminator="\n")
+        plain = csv.writer(file, lineterminator="\n")
+        # Before Python 3.13, a carriage return gets no quotes unless it is part of the line end.
+        quoting = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
 
         def write(rows: Iterable[Sequence]) -> None:
             for row in rows:
+                writer = quoting if any(isinstance(c, str) and "\r" in c for c in row) else plain
                 writer.writerow(cells.guarded(c) if isinstance(c, str) else c for c in row)
 
         write([header])

@@ -18,6 +18,8 @@ FORMS = {
     "comments": '1.5 , "New York, NY" , 0 , no % first\n\n%\n0, "it\'s", 2, yes\n4,3,?,?',
     "trailing commas": "1.5,'New York, NY',0,no,\r\n0,\"it's\",2,yes,\r\n4,3,?,?,\r\n",
     "tabs": "1.5,'New York, NY',0,no\n0\t\"it's\"\t2\tyes\n4 3 ? ?\n",
+    "spaces and commas": "1.5 'New York, NY',0 no\n0,\"it's\" 2,yes\n4 3,? ?\n",
+    "sparse with spaces": '{0 1.5}\n{1 "it\'s" 2 2 3 yes}\n{0 4 1 3 2 ? 3 ?}\n',
     "sparse": '{0 1.5}\n{1 "it\'s", 2 2, 3 yes}\n{0 4,1 3,2 ?,3 ?}\n',
     "weights": '{0 1.5}, {2}\n0,"it\'s",2,yes,{0.5}\n4,3,?,?\n',
 }
@@ -49,6 +51,28 @@ def test_every_form_gives_the_same_rows(read, form):
 def test_faults_are_named(read, content, message):
     with pytest.raises(InputError, match=message):
         read(content, "parcels.arff")
+
+
+@pytest.mark.parametrize("values", ["no yes", "'no'\t'yes'", "no, yes maybe"])
+def test_declared_values_may_stand_apart_by_spaces(read, values):
+    _, rows = read(TOP.replace("no,yes", values) + FORMS["sparse"], "parcels.arff")
+    assert rows.labels.tolist() == ["no", "yes", ""]
+
+
+def test_an_unquoted_value_with_a_space_stays_whole(read):
+    _, rows = read(TOP.replace("no,yes", "no,not yet") + "1,3,2,not yet", "parcels.arff")
+    assert rows.labels.tolist() == ["not yet"]
+
+
+@pytest.mark.parametrize(("values", "label"), [("no,'?'", "?"), ("no,yes", "")])
+def test_a_quoted_question_mark_is_a_value_if_it_is_declared(read, values, label):
+    _, rows = read(TOP.replace("no,yes", values) + "1,3,2,?\n1,3,2,'?'\n1,3,2,?", "parcels.arff")
+    assert rows.labels.tolist() == ["", label, ""]
+
+
+def test_a_date_of_digits_is_no_feature(read):
+    stream, _ = read(TOP.replace("real", "date yyyyMMdd") + "1,3,20240131,no", "parcels.arff")
+    assert stream.layout.left_out == {"size": "dates"}
 
 
 def test_agrees_with_scipy(read, shared):

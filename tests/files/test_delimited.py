@@ -9,6 +9,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from patching_jax.errors import InputError
+from patching_jax.files import formats
+from patching_jax.files.table import Options
 
 CLEAN = """size,town,weight,label
 1.5,Zürich,1234.5,a
@@ -137,6 +139,28 @@ def test_a_short_file_is_read_in_its_encoding(read, word, encoding):
 def test_the_sample_for_the_encoding_may_end_inside_a_character(read, monkeypatch, encoding, size):
     monkeypatch.setattr("patching_jax.files.text._HEAD_BYTES", size)
     assert set(read(("a,label\n" + "1,東😀\n" * 30).encode(encoding))[1].labels) == {"東😀"}
+
+
+NOTES = ['"open', "plain, or not", '5"', '"Yes," he said', '"whole"']
+
+
+@pytest.mark.parametrize("before", [0, 1500])
+def test_a_tsv_keeps_its_stray_quotes(read, before):
+    notes = ["plain"] * before + NOTES * 4
+    stream, rows = read("a\tlabel\n" + "".join(f"1\t{note}\n" for note in notes), "rows.tsv")
+    assert rows.labels.tolist() == notes
+    assert "stray quotes" in stream.notes[0]
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=100)
+@given(
+    st.lists(st.tuples(*[st.sampled_from([*NOTES, "a\nb", 'a\n"b" c', "a\tb"])] * 3), min_size=1)
+)
+def test_a_tsv_that_quotes_its_cells_is_read_back(tmp_path, rows):
+    with (tmp_path / "rows.tsv").open("w", newline="") as file:
+        csv.writer(file, delimiter="\t").writerows([["a", "b", "label"], *rows])
+    table = formats.open_table(tmp_path / "rows.tsv", Options())
+    assert list(map(tuple, next(table.chunks()).cells)) == rows
 
 
 @pytest.mark.parametrize(

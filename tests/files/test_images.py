@@ -61,6 +61,50 @@ def test_a_photo_is_turned_as_its_camera_says(tmp_path):
     assert read(tmp_path, shape=(2, 2, 1)).x.ravel().tolist() == [4, 3, 2, 1]
 
 
+@pytest.mark.parametrize(
+    ("suffix", "dtype", "values"),
+    [
+        ("tif", "i4", [40, 200]),
+        ("tif", "i4", [40 << 23, 200 << 23]),
+        ("tif", "i4", [(40 - 128) << 5, (200 - 128) << 5]),
+        ("tif", "f4", [40 / 255, 200 / 255]),
+        ("tif", "f4", [40, 200]),
+        ("png", "u2", [40 << 4, 200 << 4]),
+        ("png", "u2", [40 << 8, 200 << 8]),
+        ("pgm", "u2", [40 << 8, 200 << 8]),
+        ("jfif", "u1", [40, 200]),
+        ("avif", "u1", [40, 200]),
+    ],
+)
+def test_dark_and_light_images_read_like_those_of_8_bits(tmp_path, suffix, dtype, values):
+    for index, value in enumerate(values):
+        save(tmp_path / f"{index}.{suffix}", Image.fromarray(np.full((4, 4), value, dtype)))
+    np.testing.assert_allclose(read(tmp_path).x[:, 0, 0, 0], [40, 200], atol=suffix == "avif")
+
+
+def test_later_images_keep_the_levels_of_the_first(tmp_path):
+    save(tmp_path / "a/1.png", Image.fromarray(np.full((2, 2), 200 << 8, np.uint16)))
+    save(tmp_path / "b/1.png", Image.fromarray(np.full((2, 2), 3 << 8, np.uint16)))
+    first = stream.open_images(tmp_path / "a", (1, 1, 1), None)
+    later = stream.open_images(tmp_path / "b", (1, 1, 1), None, first.levels)
+    assert next(later.rows()).x.item() == 3
+
+
+def test_a_float_that_is_no_number_is_black(tmp_path):
+    save(tmp_path / "a.tif", Image.fromarray(np.float32([[np.nan, 0.5], [np.inf, 1]])))
+    assert read(tmp_path, shape=(2, 2, 1)).x.ravel().tolist() == [0, 128, 255, 255]
+
+
+def test_skipped_files_are_counted(tmp_path):
+    root = tmp_path / "pets"
+    save(root / "cat/a.png")
+    for name in ("cat/b.heic", "index.parquet", ".DS_Store"):
+        (root / name).touch()
+    for source in (root, zipped(root)):
+        (note,) = stream.open_images(source, (2, 2, 3), None).notes
+        assert note.startswith("Skipped 2 of the files") and "cat/b.heic" in note
+
+
 def test_bad_images_are_named(tmp_path):
     with pytest.raises(InputError, match="holds no images"):
         read(tmp_path)
