@@ -48,7 +48,7 @@ class Method(NamedTuple):
 
 
 _REFITTING = stream_methods.LIGHTGBM, stream_methods.REFITS, stream_methods.REFIT_ROWS
-_REFITTED = Method(stream_methods.Refitted, "lightgbm", config=_REFITTING)
+_REFITTED = Method(stream_methods.Refitted, "lightgbm", True, _REFITTING)
 FEEDBACK = {"prompt": Feedback(1.0, 0, 0), "late": Feedback(0.6, 1, 4)}
 METHODS = {
     "prompt": {

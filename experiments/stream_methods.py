@@ -50,10 +50,10 @@ class Previous:
 
 
 class Frozen:
-    """LightGBM, fitted to the start of the stream and never again."""
+    """LightGBM, fitted to the start of the stream and never again. All seeds share it."""
 
     def __init__(self, stream: Stream, seed: int) -> None:
-        self._classes = len(stream.classes)
+        self._classes, self._seed = len(stream.classes), seed
         self._model: Any = None
 
     def predict(self, x: pd.DataFrame) -> np.ndarray:
@@ -76,7 +76,8 @@ class Refitted(Frozen):
 
     def predict(self, x: pd.DataFrame) -> np.ndarray:
         if self._answered % self._period == 0:
-            self._model = _lightgbm(self._x.loc[self._labels.index], self._labels.to_numpy())
+            known = self._x.loc[self._labels.index]
+            self._model = _lightgbm(known, self._labels.to_numpy(), self._seed)
         self._answered += 1
         return super().predict(x)
 
@@ -87,10 +88,6 @@ class Refitted(Frozen):
 
 class Patched(Frozen):
     """`auto` around the frozen LightGBM. It is told when each labelled row was answered."""
-
-    def __init__(self, stream: Stream, seed: int) -> None:
-        super().__init__(stream, seed)
-        self._seed = seed
 
     def learn(self, x: pd.DataFrame, y: np.ndarray) -> None:
         if self._model is None:
@@ -158,9 +155,9 @@ class RandomPatches:
         return np.ascontiguousarray(x.assign(**codes), float)
 
 
-def _lightgbm(x: pd.DataFrame, y: np.ndarray) -> Any:
+def _lightgbm(x: pd.DataFrame, y: np.ndarray, seed: int = 0) -> Any:
     from lightgbm import LGBMClassifier
 
     if len(set(y)) == 1:
         return DummyClassifier().fit(x, y)
-    return LGBMClassifier(**LIGHTGBM, random_state=0, n_jobs=1, verbose=-1).fit(x, y)
+    return LGBMClassifier(**LIGHTGBM, random_state=seed, n_jobs=1, verbose=-1).fit(x, y)
