@@ -20,9 +20,12 @@ def check_labels(y: Any, rows: int, what: str = "y") -> list[Label]:
 
 
 def check_some_labels(
-    y: Any, labelled: Any, rows: int, what: str = "y"
+    y: Any, labelled: Any, rows: int, what: str = "y", optional: bool = False
 ) -> tuple[np.ndarray, list[Label]]:
-    """The bool mask `labelled` `[rows]`, all true if it is None, and the labels under it."""
+    """The bool mask `labelled` `[rows]`, all true if it is None, and the labels under it.
+
+    If labels are `optional`, the rows that miss theirs leave the mask.
+    """
     values = np.asarray(y, dtype=object)
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
@@ -33,6 +36,7 @@ def check_some_labels(
     mask = np.ones(rows, bool) if labelled is None or rows == 0 else np.asarray(labelled)
     if mask.dtype != bool or mask.shape != (rows,):
         raise InputError(f"labelled must be {rows} booleans, not {mask.dtype}{list(mask.shape)}.")
+    mask = mask & pd.notna(values) if optional else mask
     return mask, [_as_label(values[row], f"{what}[{row}]") for row in np.flatnonzero(mask)]
 
 

@@ -10,7 +10,7 @@ import patching_jax
 # A part may import its own level and those below.
 LEVELS = [
     {"errors", "progress", "backend", "padding", "statistics"},
-    {"storage", "runtime", "classes", "validation"},
+    {"storage", "runtime", "classes", "times", "validation"},
     {"learner", "networks", "datasets", "files"},
     {"bases", "patching", "adapt"},
     {"auto"},

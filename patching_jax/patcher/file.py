@@ -8,16 +8,19 @@ from patching_jax.bases import identity
 from patching_jax.bases.protocol import Base
 from patching_jax.errors import InputError
 from patching_jax.methods import FOR_PATCHER
+from patching_jax.patcher.audit import Audit
 from patching_jax.patcher.candidates import Candidate, Runner
 from patching_jax.patcher.history import Event, Tally
+from patching_jax.patcher.ordering import Timeline
 from patching_jax.patcher.state import PatcherState
 from patching_jax.patcher.upgrade import upgrade
+from patching_jax.patcher.weighting import Weighting
 from patching_jax.storage import state as files
 from patching_jax.storage import trees
 from patching_jax.validation import Layout
 
 KIND = "Patcher"
-_COUNTERS = ("outputs", "step", "origin", "tried", "reported")
+_PLAIN = ("outputs", "step", "origin", "tried", "reported", "feedback", "repair")
 
 
 class Loaded(NamedTuple):
@@ -38,18 +41,22 @@ def save(
     except (TypeError, ValueError) as error:
         raise InputError(f"extra must hold JSON values only ({error}).") from error
     base_meta, base_arrays = base.stored()
+    weights = state.weighting.class_weight
     meta = {
         "method": state.runner.method,
         "seed": state.runner.seed,
         "design": json.loads(state.runner.design),
-        **{name: getattr(state, name) for name in _COUNTERS},
+        **{name: getattr(state, name) for name in _PLAIN},
         "layout": state.layout,
         "classes": state.classes,
         "candidates": [candidate._replace(state=None)._asdict() for candidate in state.candidates],
         "events": state.events,
         "tally": state.tally[:3],
         **identity.describe(base, state.layout),
-        "repair": state.repair,
+        "class_weight": list(weights.items()) if isinstance(weights, dict) else weights,
+        "weighted_rows": state.weighting.rows,
+        "time": {"dated": state.timeline.dated, "changed": state.timeline.changed},
+        "contradicted": state.audit.contradicted,
         "base": base_meta,
         "extra": extra,
     }
@@ -57,6 +64,10 @@ def save(
     tree: dict[str, Any] = {
         "candidates": candidates,
         "recent": state.tally.recent,
+        "class_weights": state.weighting.totals,
+        "class_labels": state.weighting.labels,
+        "class_answers": state.audit.counts,
+        "times": state.timeline.latest,
         "base": base_arrays,
     }
     return files.save_after(origin, path, KIND, meta, tree)
@@ -89,15 +100,23 @@ def load(path: Path, base: Base | None) -> Loaded:
         Candidate(**{**candidate, "state": state, "changes": _events(candidate["changes"])})
         for candidate, state in zip(meta["candidates"], states, strict=True)
     )
+    weights = meta["class_weight"]
     state = PatcherState(
         runner,
         layout,
         classes,
         candidates=candidates,
         events=_events(meta["events"]),
-        repair=meta["repair"],
+        weighting=Weighting(
+            dict(weights) if isinstance(weights, list) else weights,
+            meta["weighted_rows"],
+            arrays["class_weights"],
+            arrays["class_labels"],
+        ),
+        timeline=Timeline(**meta["time"], latest=arrays["times"]),
+        audit=Audit(meta["contradicted"], arrays["class_answers"]),
         tally=Tally(*meta["tally"])._replace(recent=arrays["recent"]),
-        **{name: meta[name] for name in _COUNTERS},
+        **{name: meta[name] for name in _PLAIN},
     )
     return Loaded(state, base, meta["extra"], stored.origin)
 

@@ -1,7 +1,8 @@
 """`Patcher`: a frozen classifier and the patches that repair it."""
 
 import os
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,14 +15,16 @@ from patching_jax.bases.protocol import Base, as_base
 from patching_jax.classes import Label, check_classes, check_labels, check_some_labels, to_slots
 from patching_jax.errors import InputError, check_choice
 from patching_jax.methods import FOR_PATCHER
+from patching_jax.patcher import audit, delivery, querying, weighting
 from patching_jax.patcher import file as patcher_file
-from patching_jax.patcher import querying
 from patching_jax.patcher import state as patcher_state
 from patching_jax.patcher.candidates import UPDATE_ROWS, Runner
 from patching_jax.patcher.history import Event, Status
 from patching_jax.patcher.state import Answers, PatcherState
 from patching_jax.storage.state import Origin
 from patching_jax.validation import Layout, Rows
+
+FEEDBACK = ("sample", "corrections")
 
 
 class Patcher:
@@ -31,12 +34,16 @@ class Patcher:
     Bad input raises a `ValueError`. A call that raises or is interrupted changes nothing.
 
     Args:
-        base: What `from_flax`, `from_function`, `from_onnx` or `resnet18` returns.
-        classes: The names of the base's outputs, in order. By default 0, 1, 2 and so on.
+        base: What `from_sklearn`, `from_onnx`, `from_function` or their like return.
+        classes: The names of the base's outputs, in order. By default the base's own, or else 0,
+            1, 2 and so on.
         method: `"auto"`, `"ridge"`, or a variant of the paper's such as `"incl_noee"`.
         seed: Fixes every random choice.
         columns: The columns to take from data frames, in the base's order. By default those that
             the base names, or else those of the first frame that is learned from.
+        class_weight: `"balanced"`, or a dictionary with the weight of each class that is not 1.
+        feedback: `"sample"` if labels come regardless of the answers; `"corrections"` if only
+            wrong answers get one, so that a row without a label counts as confirmed.
 
     Attributes:
         base: The base.
@@ -50,12 +57,15 @@ class Patcher:
         method: str = "auto",
         seed: int = 0,
         columns: Sequence[str] | None = None,
+        *,
+        class_weight: str | Mapping[Any, float] | None = None,
+        feedback: str = "sample",
     ) -> None:
         wrapped = as_base(base)
         check_choice("method", method, FOR_PATCHER)
         if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**31:
             raise InputError(f"The seed must be a whole number from 0 to 2**31 - 1, not {seed!r}.")
-        names = () if classes is None else check_classes(classes)
+        names = wrapped.classes or () if classes is None else check_classes(classes)
         columns = wrapped.columns if columns is None else columns
         layout = Layout()
         if columns is not None:
@@ -64,6 +74,8 @@ class Patcher:
         self.extra: dict[str, Any] = {}
         self._state = PatcherState(Runner.new(method, int(seed)), layout, names, len(names))
         self._origin: Origin | None = None
+        self._warned: frozenset[str] = frozenset()
+        self._expect(class_weight, feedback)
 
     def __repr__(self) -> str:
         status = self.status()
@@ -78,6 +90,16 @@ class Patcher:
     def columns(self) -> tuple[str, ...] | None:
         """The columns taken from data frames, once they are known."""
         return self._state.layout.columns
+
+    @property
+    def class_weight(self) -> weighting.ClassWeight:
+        """The weights of the classes, as they were given."""
+        return self._state.weighting.class_weight
+
+    @property
+    def feedback(self) -> str:
+        """Which rows get labels."""
+        return self._state.feedback
 
     @property
     def classes_(self) -> np.ndarray:
@@ -111,42 +133,74 @@ class Patcher:
     def score(self, x: Any, y: Any) -> float:
         """The share of the rows that are predicted as labelled. Nothing is learned."""
         predicted = self.predict(x).tolist()
-        labels = check_labels(y, len(predicted))
+        labels = delivery.spelled(self._state, check_labels(y, len(predicted)))
         if not labels:
             raise InputError("There are no rows to score.")
         slots, _ = to_slots([*predicted, *labels], (), limit=2 * len(labels))
         return float(np.mean(slots[: len(labels)] == slots[len(labels) :]))
 
-    def partial_fit(self, x: Any, y: Any, classes: Sequence[Any] | None = None) -> Self:
-        """Learns from rows in stream order. Unknown `classes` are appended ahead of their rows."""
-        self._follow(x, y, None, () if classes is None else check_classes(classes))
+    def partial_fit(
+        self,
+        x: Any,
+        y: Any,
+        classes: Sequence[Any] | None = None,
+        *,
+        sample_weight: Any = None,
+        time: Any = None,
+    ) -> Self:
+        """Learns from labelled rows, in stream order unless they have a `time`.
+
+        Args:
+            x: The rows.
+            y: Their labels. With `feedback="corrections"`, None confirms the present answer.
+            classes: Unknown ones are appended ahead of their rows.
+            sample_weight: `[n]`, how much each row counts against the others, earlier ones too.
+            time: When each row, or all of them, was answered: numbers or dates.
+        """
+        announced = () if classes is None else check_classes(classes)
+        rows, layout = validation.check_rows(x, self._state.layout)
+        mask, labels, corrected = self._labels(rows, y, None)
+        delivered = delivery.check(self._state, mask, labels, sample_weight, time)
+        if corrected:
+            self._warn([("corrections alone", audit.ONLY_CORRECTIONS)], stacklevel=3)
+        else:
+            self._follow(rows, layout, delivered, announced)
         return self
 
-    def predict_then_fit(self, x: Any, y: Any, labelled: Any = None) -> Answers:
+    def predict_then_fit(
+        self, x: Any, y: Any, labelled: Any = None, *, sample_weight: Any = None, time: Any = None
+    ) -> Answers:
         """`predict_proba` and then `partial_fit`, for one pass of the base.
 
         Args:
             x: The rows.
             y: Their labels.
-            labelled: `[n]` bool, the rows to learn from. The labels of the others are ignored.
+            labelled: `[n]` bool, the rows that have one. The others are not learned from, or
+                with `feedback="corrections"` confirm their answers, which takes a second pass.
+            sample_weight: As for `partial_fit`.
+            time: Likewise.
 
         Returns:
             The patcher's probabilities and the base's, each `[n, c]` for the classes known before.
         """
-        return self._follow(x, y, labelled, ())
+        rows, layout = validation.check_rows(x, self._state.layout)
+        mask, labels, _ = self._labels(rows, y, labelled)
+        delivered = delivery.check(self._state, mask, labels, sample_weight, time)
+        return self._follow(rows, layout, delivered)
 
     def query(self, x: Any, budget: int) -> np.ndarray:
         """The indices of the `budget` rows most worth labelling, the best first."""
         state = self._state
         rows, _ = validation.check_rows(x, state.layout)
-        budget = validation.check_budget(budget, len(rows))
+        budget = validation.check_budget(budget, rows.shape[0])
         if budget == 0:
             return np.zeros(0, np.intp)
         candidate = state.leader
         layer = candidate.layer if candidate else encoding.candidates(self.base, rows)[0]
         # After a drift the base is confidently wrong, so only a patch's doubt counts.
-        patched = candidate is not None and candidate.patched
-        weights = querying.doubt(self.predict_proba(rows)) if patched else np.ones(len(rows), "f")
+        weights = np.ones(rows.shape[0], np.float32)
+        if state.patched:
+            weights = querying.doubt(self.predict_proba(rows))
 
         def features_of(indices: np.ndarray) -> np.ndarray:
             return encoding.encode(self.base, encoding.take(rows, indices), [layer]).features[layer]
@@ -177,42 +231,82 @@ class Patcher:
     def _missing_base(path: Path, state: PatcherState) -> Base:
         raise InputError(f"{path} does not hold its base. Give the model that it was made for.")
 
+    def _expect(self, class_weight: Any, feedback: str) -> None:
+        """Sets how labels are to be taken."""
+        check_choice("feedback", feedback, FEEDBACK)
+        state = self._state
+        class_weight = weighting.check_class_weight(class_weight, state.classes)
+        totals = state.weighting._replace(class_weight=class_weight)
+        self._state = state._replace(weighting=totals, feedback=feedback)
+
     def _encode(self, rows: Rows, layers: Sequence[str]) -> Iterator[tuple[slice, Encoded]]:
-        for piece in padding.pieces(len(rows), UPDATE_ROWS):
+        for piece in padding.pieces(rows.shape[0], UPDATE_ROWS):
             yield piece, encoding.encode(self.base, encoding.take(rows, piece), layers)
 
     def _answer(self, x: Any) -> Answers:
-        """The patcher's probabilities and the base's, each `[n, c]`."""
-        state = self._state
+        """The patcher's probabilities and the base's, each `[n, c]`; unpatched, the same array."""
+        state, leader = self._state, self._state.leader
         rows, _ = validation.check_rows(x, state.layout)
-        layers = [state.leader.layer] if state.leader and state.leader.patched else []
-        answers = [_named(state, part).answers(part) for _, part in self._encode(rows, layers)]
-        return _joined(answers, len(state.classes))
+        if rows.shape[0] and not (leader and leader.patched):
+            encoded = encoding.encode(self.base, rows, [])
+            return _named(state, encoded).answers(encoded)
+        parts = self._encode(rows, [leader.layer] if leader else [])
+        return _joined([_named(state, part).answers(part) for _, part in parts], len(state.classes))
 
-    def _follow(self, x: Any, y: Any, labelled: Any, announced: Sequence[Label]) -> Answers:
+    def _labels(self, rows: Rows, y: Any, labelled: Any) -> tuple[np.ndarray, list[Label], bool]:
+        """The mask `[n]` of the rows with labels, those, and whether they are only corrections."""
+        confirming = self.feedback == "corrections"
+        mask, labels = check_some_labels(y, labelled, rows.shape[0], optional=confirming)
+        labels = delivery.spelled(self._state, labels)
+        if not (confirming and len(mask)):
+            return mask, labels, False
+        answers = self.predict(rows).astype(object)
+        corrected = mask.all() and np.mean(answers != np.array(labels, object)) > 0.5
+        answers[mask] = labels
+        return np.ones_like(mask), answers.tolist(), bool(corrected)
+
+    def _follow(
+        self,
+        rows: Rows,
+        layout: Layout,
+        delivered: delivery.Delivery,
+        announced: Sequence[Label] = (),
+    ) -> Answers:
         """Answers every row from the state as it is, and replaces the state only at the end."""
+        if not delivered.labels:
+            return _joined([self._answer(rows)], len(self._state.classes))
         before = after = self._state
-        rows, layout = validation.check_rows(x, before.layout)
-        mask, labels = check_some_labels(y, labelled, len(rows))
         layers = [candidate.layer for candidate in before.candidates]
-        if labels and not layers:
-            layers = list(encoding.candidates(self.base, rows))
-        answers = []
-        slots = np.zeros(len(rows), np.int32)
+        layers = layers or list(encoding.candidates(self.base, rows))
+        if moved := (np.diff(delivered.order) < 0).any():
+            rows = encoding.take(rows, delivered.order)
+        answers, done = [], 0
         for piece, encoded in self._encode(rows, layers):
             before = _named(before, encoded)
-            if labels and piece.start == 0:
-                _, classes = to_slots(announced, before.classes)
-                slots[mask], classes = to_slots(labels, classes)
-                after = patcher_state.add_classes(before._replace(layout=layout), classes, labels)
-            answers.append(before.answers(encoded))
-            if (chosen := mask[piece]).any():
-                given = answers[-1][0].argmax(1)[chosen]
-                after = patcher_state.learn(
-                    after, encoded.part(chosen), slots[piece][chosen], given
+            if piece.start == 0:
+                after, lesson = delivery.accept(
+                    before._replace(layout=layout), delivered, announced
                 )
+            answers.append(before.answers(encoded))
+            if (chosen := delivered.chosen[piece]).any():
+                given = answers[-1][0].argmax(1)[chosen]
+                learned, part = encoded.part(chosen), lesson.part(slice(done, done + len(given)))
+                after, done = patcher_state.learn(after, learned, part, given), done + len(given)
+        probs, base_probs = _joined(answers, len(before.classes))
+        said = (values[delivered.chosen].argmax(1) for values in (probs, base_probs))
+        after = patcher_state.review(before, after, lesson.slots, *said, learned)
+        weighted = self.class_weight is not None or bool(np.ptp(delivered.sample_weight))
+        self._warn(after.audit.doubts(after.classes, after.feedback, weighted), stacklevel=4)
         self._state = after
-        return _joined(answers, len(before.classes))
+        back = np.argsort(delivered.order) if moved else slice(None)
+        return probs[back], base_probs[back]
+
+    def _warn(self, doubts: Iterable[tuple[str, str]], stacklevel: int) -> None:
+        """Gives each kind of warning once."""
+        for kind, text in doubts:
+            if kind not in self._warned:
+                warnings.warn(text, stacklevel=stacklevel)
+                self._warned |= {kind}
 
 
 def _named(state: PatcherState, encoded: Encoded) -> PatcherState:

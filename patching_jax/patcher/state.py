@@ -13,16 +13,40 @@ import numpy as np
 from patching_jax import padding
 from patching_jax.bases.encoding import Encoded
 from patching_jax.classes import Label
+from patching_jax.patcher.audit import Audit
 from patching_jax.patcher.candidates import Candidate, Runner
 from patching_jax.patcher.history import Event, Tally
+from patching_jax.patcher.ordering import Timeline
+from patching_jax.patcher.weighting import Weighting, spare
 from patching_jax.validation import Layout
 
 # Early layers learn slowly and end higher, so a short trial would favour the late ones.
 TRIAL_ROWS = 1000
 _CLEAR_LEAD = 3  # Standard deviations.
 _FIRST_STEP = 64
+_LONG_CALL = 256
 
 Answers = tuple[np.ndarray, np.ndarray]
+
+
+class Lesson(NamedTuple):
+    """What is known of labelled rows besides their features, each `[n]`.
+
+    Attributes:
+        slots: int32, their classes.
+        weights: float32, with a running mean of 1.
+        times: Minus infinity where there is none.
+        late: bool, true for rows older than one that has been learned.
+    """
+
+    slots: np.ndarray
+    weights: np.ndarray
+    times: np.ndarray
+    late: np.ndarray
+
+    def part(self, rows: slice) -> "Lesson":
+        """The same for some of the rows."""
+        return Lesson(*(field[rows] for field in self))
 
 
 class PatcherState(NamedTuple):
@@ -40,6 +64,10 @@ class PatcherState(NamedTuple):
         reported: How many of the leader's changes are among the events.
         events: What has happened.
         tally: The right answers.
+        feedback: Which rows get labels: a `"sample"` of all, or only `"corrections"`.
+        weighting: How much rows count.
+        timeline: Their times.
+        audit: What their labels say of the answers.
         repair: JSON values in which `repair` notes how it reads files, once it has read one.
     """
 
@@ -54,6 +82,10 @@ class PatcherState(NamedTuple):
     reported: int = 0
     events: tuple[Event, ...] = ()
     tally: Tally = Tally()
+    feedback: str = "sample"
+    weighting: Weighting = Weighting()
+    timeline: Timeline = Timeline()
+    audit: Audit = Audit()
     repair: dict[str, Any] | None = None
 
     @property
@@ -61,11 +93,18 @@ class PatcherState(NamedTuple):
         """The candidate that answers. The paper's first choice wins a tie."""
         return max(self.candidates, key=lambda candidate: candidate.right, default=None)
 
+    @property
+    def patched(self) -> bool:
+        """False while the answers are exactly the base's."""
+        return self.leader is not None and self.leader.patched
+
     def answers(self, encoded: Encoded) -> Answers:
         """The patcher's probabilities and the base's, each `[n, classes]`."""
-        count = len(self.classes)
-        probs = self.runner.answer(self.leader, encoded, count)
-        return probs, padding.pad_to(encoded.probs, count, axis=1)
+        base_probs = padding.pad_to(encoded.probs, len(self.classes), axis=1)
+        if not self.patched:
+            return base_probs, base_probs
+        probs = self.runner.answer(self.leader, encoded, len(self.classes))
+        return spare(probs, base_probs, self.weighting.spared(self.classes)), base_probs
 
     def noting(self, *events: Event) -> "PatcherState":
         """The state with further events."""
@@ -87,7 +126,7 @@ def add_classes(
 
 
 def learn(
-    state: PatcherState, encoded: Encoded, slots: np.ndarray, answers: np.ndarray
+    state: PatcherState, encoded: Encoded, lesson: Lesson, answers: np.ndarray
 ) -> PatcherState:
     """`state` after one or more labelled rows, which it had answered with the slots `answers`."""
     if not state.candidates:
@@ -96,18 +135,43 @@ def learn(
         state = state._replace(candidates=candidates, origin=state.tally.rows)
     # The first labels go in small steps, so that even a single batch tests the layers.
     young = len(state.candidates) > 1 and state.tally.rows - state.origin < TRIAL_ROWS
-    for piece in padding.pieces(len(slots), _FIRST_STEP if young else len(slots)):
-        part, labels = encoded.part(piece), slots[piece]
+    for piece in padding.pieces(len(answers), _FIRST_STEP if young else len(answers)):
+        part, labels = encoded.part(piece), lesson.slots[piece]
         tally = state.tally.add(answers[piece] == labels, part.probs.argmax(1) == labels)
         state = _judge(state._replace(tally=tally), part, labels)
-        state = _update(state, part, labels)
+        state = _update(state, part, lesson.part(piece))
     return state
+
+
+def review(
+    before: PatcherState,
+    after: PatcherState,
+    slots: np.ndarray,
+    answers: np.ndarray,
+    base_answers: np.ndarray,
+    last: Encoded,
+) -> PatcherState:
+    """`after` with its audit of a call: the labels `slots` `[n]`, and the answers of `before`.
+
+    Those say little of a patch that is new or has learned much, so it answers the `last` rows.
+    """
+    known = slots < len(before.classes)  # Nobody expects the right answer for a new class.
+    audit = before.audit.compare(slots[known], base_answers[known], answers[known])
+    if not (before.patched and after.patched):
+        audit = Audit(audit.contradicted)
+    if after.patched:
+        if not before.patched or len(slots) > _LONG_CALL:
+            answers, base_answers = (probs.argmax(1) for probs in after.answers(last))
+        audit = audit.count(len(after.classes), slots[-len(answers) :], base_answers, answers)
+    return after._replace(audit=audit)
 
 
 def roll_back(state: PatcherState) -> PatcherState:
     """`state` without its patches. Classes, events and the tally stay."""
     event = Event("rollback", state.tally.rows, "Rolled back to the base.")
-    return state._replace(candidates=(), step=0, tried=0, reported=0).noting(event)
+    state = state._replace(weighting=Weighting(state.weighting.class_weight), audit=Audit())
+    state = state._replace(candidates=(), step=0, tried=0, reported=0, timeline=Timeline())
+    return state.noting(event)
 
 
 def _judge(state: PatcherState, encoded: Encoded, slots: np.ndarray) -> PatcherState:
@@ -136,9 +200,10 @@ def _judge(state: PatcherState, encoded: Encoded, slots: np.ndarray) -> PatcherS
     return state._replace(candidates=(winner,)).noting(Event("layer", state.tally.rows, detail))
 
 
-def _update(state: PatcherState, encoded: Encoded, slots: np.ndarray) -> PatcherState:
+def _update(state: PatcherState, encoded: Encoded, lesson: Lesson) -> PatcherState:
+    where = len(state.classes), state.step, state.origin
     results = [
-        state.runner.learn(candidate, encoded, slots, len(state.classes), state.step, state.origin)
+        state.runner.learn(candidate, encoded, lesson.slots, *where, lesson.weights, lesson.late)
         for candidate in state.candidates
     ]
     state = state._replace(
@@ -147,12 +212,16 @@ def _update(state: PatcherState, encoded: Encoded, slots: np.ndarray) -> Patcher
     assert state.leader is not None
     # Candidates find the same changes at their own pace. Counting tells each once, whoever leads.
     changes = state.leader.changes[state.reported :]
+    timeline = state.timeline.add(lesson.times)
+    if changes:
+        timeline = timeline.change(state.tally.rows - changes[-1].row)
     untrained = [
         _new_class(state.classes[slot], row)
         for slot, row in results[0][1].items()
         if slot < state.outputs  # The others were told when their names first came.
     ]
-    return state._replace(reported=state.reported + len(changes)).noting(*changes, *untrained)
+    state = state._replace(reported=state.reported + len(changes), timeline=timeline)
+    return state.noting(*changes, *untrained)
 
 
 def _new_class(name: Label, row: int) -> Event:

@@ -52,12 +52,16 @@ def upgrade(meta: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Array
         if meta["method"] == "auto":
             learner = _auto(learner)
         upgraded |= {f"candidates/{index}/{name}": array for name, array in learner.items()}
+    upgraded |= dict.fromkeys(("class_weights", "times"), np.zeros(0))
+    upgraded |= {"class_labels": np.zeros(0, np.int64), "class_answers": np.zeros((5, 0))}
     return _meta(dict(meta)), upgraded
 
 
 def _meta(meta: dict[str, Any]) -> dict[str, Any]:
     meta["design"] = {"auto": _AUTO, "ridge": _WIDTHS}.get(meta["method"], {"hidden": [512]})
     meta["candidates"] = meta.pop("lanes")
+    meta |= {"feedback": "sample", "class_weight": None, "weighted_rows": 0.0, "contradicted": 0}
+    meta["time"] = {"dated": None, "changed": None}
     extra, meta["repair"] = meta["extra"], None
     if {"feed", "followed"} <= extra.keys():  # `repair` kept its own notes among the user's.
         meta["repair"] = {name: extra.pop(name) for name in ("feed", "followed")}

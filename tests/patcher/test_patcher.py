@@ -18,9 +18,11 @@ COLUMNS = [f"x{i}" for i in range(12)]
 
 def everything(patcher):
     state = patcher._state
-    arrays = trees.digest(([candidate.state for candidate in state.candidates], state.tally.recent))
+    learned = [candidate.state for candidate in state.candidates]
+    totals = state.tally.recent, state.weighting[1:], state.timeline.latest, state.audit
     bare = tuple(candidate._replace(state=None) for candidate in state.candidates)
-    return arrays, state._replace(candidates=bare, tally=state.tally[:3])
+    rest = state._replace(candidates=bare, tally=state.tally[:3], weighting=0, timeline=0, audit=0)
+    return trees.digest((learned, totals)), rest
 
 
 @pytest.fixture(scope="module")

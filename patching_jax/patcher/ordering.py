@@ -1,0 +1,84 @@
+"""The order in which labelled rows are learned, and which of them come late."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+# In a short batch, one run of each class is what a stream with true runs looks like.
+_SHORT_BATCH, _LONG_BATCH = 64, 256
+_IN_PLACE = 0.9  # A sorted table stays sorted when a few of its labels are corrected.
+_CHANCE = 1e-6
+_REMEMBERED_ROWS = 4096  # No change is dated further back.
+
+
+class Timeline(NamedTuple):
+    """The times of the rows that have been learned.
+
+    Attributes:
+        dated: Whether times are dates; None until a row has had one.
+        changed: The time of the last change that was found.
+        latest: `[k]`, the latest time so far at each of the last `k` rows.
+    """
+
+    dated: bool | None = None
+    changed: float | None = None
+    latest: np.ndarray = np.zeros(0)
+
+    def late(self, times: np.ndarray) -> np.ndarray:
+        """Whether each of `times` `[n]` is before that of a row which has been learned."""
+        return times < self.latest[-1:].max(initial=-np.inf)
+
+    def outdated(self, times: np.ndarray) -> np.ndarray:
+        """Whether each of `times` `[n]` is from a concept that has been seen to end."""
+        return times < (-np.inf if self.changed is None else self.changed)
+
+    def add(self, times: np.ndarray) -> "Timeline":
+        """The timeline after rows with the `times` `[n]`, minus infinity where there is none."""
+        if self.dated is None:
+            return self
+        latest = np.maximum.accumulate(np.concatenate([self.latest, times]))
+        return self._replace(latest=latest[-_REMEMBERED_ROWS:])
+
+    def change(self, rows_ago: int) -> "Timeline":
+        """The timeline with a change at the first of the last `rows_ago` rows."""
+        since = self.latest[-max(rows_ago, 1) :]
+        return self._replace(changed=float(since[0])) if np.isfinite(since[:1]).any() else self
+
+
+def arrange(
+    slots: np.ndarray, times: np.ndarray | None, classes: int, random: np.random.Generator
+) -> tuple[np.ndarray, bool]:
+    """Puts rows in the order of their `times`, and shuffles those of one time if they are sorted.
+
+    Args:
+        slots: `[n]`, each row's class, or -1 if it has none.
+        times: `[n]`, or None if all rows have the same.
+        classes: How many classes the model knows.
+        random: For the shuffle.
+
+    Returns:
+        The indices `[n]` of the rows in their new order, and whether any were shuffled.
+    """
+    times = np.zeros(len(slots)) if times is None else times
+    order, shuffled = np.argsort(times, kind="stable"), False
+    _, starts, sizes = np.unique(times[order], return_index=True, return_counts=True)
+    for start, size in np.stack([starts, sizes], 1)[sizes > _SHORT_BATCH]:
+        group = order[start : start + size]
+        if is_sorted(slots[group][slots[group] >= 0], classes):
+            random.shuffle(group)
+            shuffled = True
+    return order, shuffled
+
+
+def is_sorted(slots: np.ndarray, classes: int) -> bool:
+    """Whether the rows of each class in `slots` `[n]` stand together, in any order of classes."""
+    _, slots, counts = np.unique(slots, return_inverse=True, return_counts=True)
+    rows, present = len(slots), len(counts)
+    if rows <= (_SHORT_BATCH if 2 * present > classes else _LONG_BATCH):
+        return False
+    order = np.argsort(np.bincount(slots, np.arange(rows)) / counts)
+    in_place = np.bincount(slots, slots == order.repeat(counts[order])) / counts
+    # The share of all orders of these rows that are sorted.
+    chance = sum(math.lgamma(n + 1) for n in (present, *counts)) - math.lgamma(rows + 1)
+    return bool(in_place.mean() >= _IN_PLACE and chance < math.log(_CHANCE))
