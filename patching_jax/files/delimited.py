@@ -130,8 +130,9 @@ def _separator(head: Sequence[str], given: str | None) -> str:
     from clevercsv.detect_pattern import SimpleDialect, pattern_score  # Slow to import.
 
     sample = "".join(filter(str.strip, head))
-    dialects = [SimpleDialect("\t", "", ""), *(SimpleDialect(s, '"', "") for s in _ODDS)]
-    return max(dialects, key=lambda d: _ODDS[d.delimiter] * pattern_score(sample, d)).delimiter
+    dialects = [("\t", ""), *((separator, '"') for separator in _ODDS)]
+    scores = {d: _ODDS[d[0]] * pattern_score(sample, SimpleDialect(*d, "")) for d in dialects}
+    return max(dialects, key=scores.__getitem__)[0]
 
 
 def _column_names(row: list[str]) -> tuple[str, ...]:

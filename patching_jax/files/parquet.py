@@ -37,7 +37,9 @@ def open_parquet(path: Path, parts: Sequence[Path], expected: Collection[str] = 
     keys = [_partition(path, part) for part in parts]
     # These come first, since the last column may be taken for the labels.
     partitions = list(dict.fromkeys(k for some in keys for k in some if k not in schema.names))
-    names, dtypes, aside = [*map(cells.tidy, partitions)], {}, {}
+    names = [*map(cells.tidy, partitions)]
+    dtypes: dict[str, np.dtype] = {}
+    aside: dict[str, str] = {}
     for field in fields:
         name, length = cells.tidy(field.name), lengths.get(field.name)
         limits.check_width(path, len(names) + (length or 1))
@@ -45,7 +47,7 @@ def open_parquet(path: Path, parts: Sequence[Path], expected: Collection[str] = 
         names += spread
         if field.name in nested:
             aside[name] = "nested, or lists of differing lengths"
-        elif dtype := _dtype(field.type):
+        elif (dtype := _dtype(field.type)) is not None:
             dtypes |= dict.fromkeys(spread, dtype)
         if field.name in index and name.casefold() not in LABEL_NAMES:
             aside[name] = "pandas' index"
