@@ -15,6 +15,7 @@ _HOMES = {
     "from_flax": "bases.flax_base",
     "from_function": "bases.function_base",
     "from_onnx": "bases.onnx_base",
+    "from_sklearn": "bases.sklearn_base",
     "resnet18": "bases.resnet",
     "to_river": "patcher.river_adapter",
     # Following a moving boundary.

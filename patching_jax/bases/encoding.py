@@ -1,22 +1,21 @@
 """Runs any base on checked rows, and checks what comes out."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from patching_jax import padding, validation
-from patching_jax.bases.protocol import FEATURES as FEATURES
+from patching_jax.bases import outputs, table_features
+from patching_jax.bases.pooling import MAX_FEATURES
 from patching_jax.bases.protocol import Base, as_base
+from patching_jax.bases.table_features import LARGEST
 from patching_jax.classes import MAX_CLASSES
 from patching_jax.errors import InputError
 from patching_jax.validation import Rows
+from patching_jax.validation import take as take
 
-MAX_FEATURES = 32_768
 _BLOCK_SIZES = (1, 16, 64, 128)
-_LARGEST_FEATURE = 1e15  # Sums of squares stay within float32.
-_SUM_TOLERANCE = 0.02  # What rounding to bfloat16 or to two decimals can do.
 
 
 class Encoded(NamedTuple):
@@ -30,11 +29,6 @@ class Encoded(NamedTuple):
         return Encoded({name: f[rows] for name, f in self.features.items()}, self.probs[rows])
 
 
-def take(rows: Rows, which: slice | np.ndarray) -> Rows:
-    """Rows by position."""
-    return rows.iloc[which] if isinstance(rows, pd.DataFrame) else rows[which]
-
-
 def candidates(base: Base, rows: Rows) -> tuple[str, ...]:
     """The layers of `base` to try on rows like these."""
     base = as_base(base)
@@ -44,39 +38,47 @@ def candidates(base: Base, rows: Rows) -> tuple[str, ...]:
 def encode(base: Base, rows: Rows, layers: Sequence[str]) -> Encoded:
     """What `base` makes of one or more rows. With no `layers`, it may skip the features."""
     base = as_base(base)
-    pieces = padding.pieces(len(rows), _BLOCK_SIZES[-1])
+    count, size = rows.shape[0], base.block_rows(rows)
+    blocks = [rows] if count <= size else (take(rows, p) for p in padding.pieces(count, size))
     # Every block is dispatched before the first is awaited.
-    blocks = [base.read(_prepared(base, take(rows, piece)), layers) for piece in pieces]
-    *features, probs = (
-        np.concatenate([np.asarray(part, np.float32) for part in parts])[: len(rows)]
-        for parts in zip(*([*features, probs] for features, probs in blocks), strict=True)
+    found, probs = zip(
+        *[base.read(_prepared(base, block), layers) for block in blocks], strict=True
     )
-    _check_probabilities(probs, len(rows))
-    for values in features:
-        _check_features(values, len(rows))
-    return Encoded(dict(zip(layers, features, strict=True)), probs)
+    joined = _joined(probs, count)
+    _check_probabilities(joined, rows)
+    features = {}
+    for layer, parts in zip(layers, zip(*found, strict=True), strict=True):
+        features[layer] = table_features.filled(_joined(parts, count), rows)
+        _check_features(features[layer], count)
+    return Encoded(features, joined)
 
 
 def _prepared(base: Base, rows: Rows) -> Rows:
-    if not base.compiled:
-        return rows
-    if isinstance(rows, pd.DataFrame):
-        whole = all(dtype.kind in "iu" for dtype in rows.dtypes)  # Perhaps indices to embed.
-        rows = rows.to_numpy(np.int64) if whole else validation.as_numbers(rows)
-    return padding.pad_rows(rows, _BLOCK_SIZES)
+    return padding.pad_rows(validation.as_dense(rows), _BLOCK_SIZES) if base.compiled else rows
 
 
-def _check_probabilities(probs: np.ndarray, rows: int) -> None:
-    if probs.ndim != 2 or len(probs) != rows:
-        raise InputError(f"The base gives {list(probs.shape)} probabilities for {rows} rows.")
+def _joined(parts: Sequence[Any], rows: int) -> np.ndarray:
+    """A copy, since a base may reuse its buffers and JAX's are read-only."""
+    return np.concatenate(parts, dtype=np.float32)[:rows]
+
+
+def _check_probabilities(probs: np.ndarray, rows: Rows) -> None:
+    count = rows.shape[0]
+    if probs.ndim != 2 or len(probs) != count:
+        raise InputError(f"The base gives {list(probs.shape)} probabilities for {count} rows.")
     if not 2 <= probs.shape[1] <= MAX_CLASSES:
         raise InputError(
             f"The base has {probs.shape[1]:,} outputs; it needs two, "
             f"and the limit is {MAX_CLASSES:,}."
         )
-    if not np.isfinite(probs).all():
-        raise InputError("The base's output holds NaN or infinity.")
-    good = (probs.min(1) >= 0) & (np.abs(probs.sum(1) - 1) <= _SUM_TOLERANCE)
+    if outputs.are_distributions(probs, outputs.SUM_TOLERANCE):
+        return
+    if not (finite := np.isfinite(probs).all(1)).all():
+        row = finite.argmin()
+        _, empty = validation.gaps(take(rows, slice(row, row + 1))).nonzero()
+        cause = " That row has empty cells, which this model cannot take." if len(empty) else ""
+        raise InputError(f"The base's output holds NaN or infinity in row {row}.{cause}")
+    good = (probs.min(1) >= 0) & (np.abs(probs.sum(1) - 1) <= outputs.SUM_TOLERANCE)
     if not good.all():
         bad = probs[good.argmin()]
         raise InputError(
@@ -94,7 +96,5 @@ def _check_features(features: np.ndarray, rows: int) -> None:
             f"The base gives {features.shape[1]:,} features a row; the limit is {MAX_FEATURES:,}. "
             "Choose a narrower layer."
         )
-    if not (features.min() >= -_LARGEST_FEATURE and features.max() <= _LARGEST_FEATURE):
-        raise InputError(
-            f"The base's features hold NaN, infinity or a number beyond {_LARGEST_FEATURE:g}."
-        )
+    if not (features.min() >= -LARGEST and features.max() <= LARGEST):
+        raise InputError(f"The base's features hold NaN, infinity or a number beyond {LARGEST:g}.")

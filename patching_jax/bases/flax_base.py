@@ -12,7 +12,7 @@ import numpy as np
 from flax import linen as nn
 from flax import nnx
 
-from patching_jax import backend
+from patching_jax import backend, validation
 from patching_jax.bases import flax_taps, layer_choice, outputs, pooling
 from patching_jax.bases.protocol import Base
 from patching_jax.errors import InputError, check_choice
@@ -49,7 +49,7 @@ class FlaxBase(Base):
         jax.eval_shape(
             lambda variables, rows: taps.extend(_checked(self._run, variables, rows)[1].taps),
             self._variables,
-            _as_input(x[:1]),
+            _as_input(validation.take(x, slice(1))),
         )
         return layer_choice.candidates(taps)
 
@@ -125,5 +125,5 @@ def _checked(run: Run, variables: Any, x: jax.Array) -> tuple[jax.Array, flax_ta
 def _as_input(x: Any) -> Any:
     if isinstance(x, jax.Array):
         return x
-    rows = np.asarray(x)
-    return rows.astype(np.float32) if rows.dtype in (np.float64, object) else rows
+    rows = validation.as_dense(x)
+    return rows if rows.dtype != np.float64 or jax.config.jax_enable_x64 else rows.astype("f")

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 
-from patching_jax.bases import outputs, pooling
+from patching_jax import validation
+from patching_jax.bases import outputs, pooling, table_features
 from patching_jax.bases.protocol import Base
 from patching_jax.errors import InputError
 
@@ -27,19 +29,27 @@ class FunctionBase(Base):
                 "The base's function must return the pair (probabilities, features), "
                 f"not a {type(result).__name__}."
             )
-        probs = _to_numpy(result[0], "probabilities", len(x))
-        features = _to_numpy(result[1], "features", len(x))
+        probs = _to_numpy(result[0], "probabilities", x.shape[0], None)
+        if probs.ndim > 2 or probs.shape[1] == 1:
+            probs = outputs.to_probabilities(probs, "probabilities")
+        probs = outputs.narrowed(probs)
+        if not layers:
+            return [], probs
+        features = result[1]
+        if scipy.sparse.issparse(features) and features.shape[-1] > pooling.MAX_FEATURES:
+            features = table_features.hashed(features)
+        features = _to_numpy(features, "features", x.shape[0], np.float32)
         features = pooling.channels_last(features, features.shape[1] > features.shape[-1])
-        probs = outputs.to_probabilities(probs, "probabilities")
-        return [pooling.to_features(features) for _ in layers], probs
+        return [pooling.to_features(features)] * len(layers), probs
 
     def _as_input(self, x: Any) -> Any:
+        if isinstance(x, np.ndarray) and self.columns is not None:
+            return pd.DataFrame(x, columns=list(self.columns)).infer_objects()
         if not isinstance(x, pd.DataFrame):
-            return x if self.columns is None else pd.DataFrame(x, columns=list(self.columns))
+            return x.tolist() if x.ndim == 1 else x
         if self.columns is not None or any(dtype.kind not in "biuf" for dtype in x.dtypes):
             return x
-        rows = x.to_numpy(copy=True)  # A frame's own array is read-only.
-        return rows.astype(np.float64) if rows.dtype == object else rows
+        return validation.as_dense(x).copy()  # A frame's own array is read-only.
 
 
 def from_function(
@@ -52,7 +62,8 @@ def from_function(
 
     Args:
         fn: Maps rows `[n, ...]` to `(probabilities, features)`: `[n, c]` and `[n, ...]`. It gets
-            a NumPy array, or a data frame if `columns` is given or the rows hold text.
+            a pandas frame if `columns` is given or a frame holds text, and else a NumPy
+            array, sparse rows or a list of texts, as the rows came.
         columns: The names of the columns that the model takes, in order.
         fingerprint: A name for this version of the model. A saved state refuses any other.
     """
@@ -65,13 +76,14 @@ def from_function(
     )
 
 
-def _to_numpy(values: Any, what: str, rows: int) -> np.ndarray:
+def _to_numpy(values: Any, what: str, rows: int, dtype: Any) -> np.ndarray:
     if hasattr(values, "detach"):  # PyTorch.
         values = values.detach().cpu().float()
     elif hasattr(values, "toarray"):  # SciPy's sparse matrices, as one-hot encoders give.
         values = values.toarray()
     try:
-        array = np.asarray(values, np.float32)
+        array = np.asarray(values, dtype)
+        array = array if array.dtype.kind == "f" else array.astype(np.float32)
     except (TypeError, ValueError) as error:
         raise InputError(f"The base's {what} are not an array of numbers ({error}).") from error
     if array.ndim == 0 or len(array) != rows or array.size == 0:

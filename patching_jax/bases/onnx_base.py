@@ -1,121 +1,123 @@
 """An ONNX file as a base, run by onnxruntime."""
 
-import hashlib
-import math
 import os
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from patching_jax.bases import layer_choice, onnx_graph, outputs, pooling
+from patching_jax import validation
+from patching_jax.bases import (
+    layer_choice,
+    onnx_answers,
+    onnx_graph,
+    onnx_inputs,
+    outputs,
+    pooling,
+    table_features,
+)
 from patching_jax.bases.protocol import Base
 from patching_jax.errors import InputError, check_choice
 
+if TYPE_CHECKING:
+    from patching_jax.bases.onnx_file import OnnxFile
+
+_TABLE = ":table"  # After a value's name: its columns as `table_features` prepares them.
+
 
 class OnnxBase(Base):
-    """What `from_onnx` returns.
+    """What `from_onnx` returns."""
 
-    Attributes:
-        input_shape: The shape of one row, with None for sizes that the model leaves free.
-        columns: The names of the inputs, if the model has one for each column of a table.
-        input_dtypes: The type of each input, by name.
-    """
-
-    def __init__(self, model: Any, layer: str | None, output: str) -> None:
-        import onnx
-
-        graph = model.graph
-        tensors = {value.name: value.type.tensor_type for value in onnx_graph.inputs(graph)}
-        shapes = [[max(dim.dim_value, 0) or None for dim in t.shape.dim] for t in tensors.values()]
-        if len(shapes) == 1 and len(shapes[0]) > 1:
-            self.columns, self.input_shape = None, tuple(shapes[0][1:])
-        elif shapes and all(shape[1:] == [1] for shape in shapes):
-            self.columns, self.input_shape = tuple(tensors), (len(tensors),)
-        else:
-            raise InputError(
-                "The model must take one input [rows, ...], or an input [rows, 1] for each column, "
-                f"not {dict(zip(tensors, shapes, strict=True))}. Use from_function for it."
-            )
-        self.layer = layer
-        self.fingerprint = hashlib.sha256(graph.SerializeToString()).hexdigest()
-        self._model = model
-        self._fixed_rows = shapes[0][0]
-        self.input_dtypes = {
-            name: onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
-            for name, tensor in tensors.items()
-        }
-        self._depths = onnx_graph.depths(graph, tensors)
-        self._scores = onnx_graph.scores(graph)
-        self._output = onnx_graph.output_kind(graph, self._scores) if output == "auto" else output
+    def __init__(self, file: "OnnxFile", layer: str | None, output: str) -> None:
+        graph = file.graph
+        self._file = file
+        self._inputs = onnx_inputs.Inputs(graph)
+        self._answers = onnx_answers.Answers(graph, output)
+        self.layer, self.fingerprint = layer, file.digest()
+        self.columns, self.input_shape = self._inputs.columns, self._inputs.shape
+        self.input_dtypes = self._inputs.dtypes
+        self.classes, self.notes = self._answers.classes, self._answers.notes
+        self._depths = onnx_graph.depths(graph, self.input_dtypes)
         self._channels_first = onnx_graph.convolves(graph)
         self._sessions: dict[tuple[str, ...], Any] = {}
+        self._values = {name: name for name in self._depths}  # The value behind each layer.
+        self._table = None
+        if table := onnx_graph.table(graph):
+            value, splits = table
+            self._table = value + _TABLE
+            self._values[self._table] = value
+            self._described = table_features.split_columns(splits)
+            width = (self.input_shape[0] or 0) if self.input_shape else 0
+            self._flags = width if onnx_graph.takes_gaps(graph) else 0
         if layer is not None:
-            check_choice("layer", layer, self._depths)
+            check_choice("layer", layer, self._values)
+
+    def block_rows(self, x: Any) -> int:
+        return super().block_rows(x) if self._table is None else table_features.BLOCK_ROWS
 
     def candidates(self, x: Any) -> tuple[str, ...]:
-        if self.layer is not None:
-            return (self.layer,)
+        if chosen := self.layer or self._table:
+            return (chosen,)
         # Files need not state the shapes of inner values, so a block is run to see them.
-        rows = self._as_input(x[:1]).repeat(self._fixed_rows or 2, axis=0)
+        feed = self._inputs.feed(validation.take(validation.as_rows(x), slice(1)))
+        rows = self._inputs.rows or 2
         names = tuple(self._depths)
+        values = self._run({name: part.repeat(rows, 0) for name, part in feed.items()}, names)
+        del self._sessions[names]
+        # Elsewhere, 8-bit values have a scale that changes with the batch.
+        integers = onnx_graph.computes_in_integers(self._file.graph)
         taps = [
             layer_choice.Tap(name, self._oriented(value).shape[1:], self._depths[name])
-            for name, value in zip(names, self._run(rows, names), strict=True)
-            if _has_rows(value, len(rows))
-            and (value.dtype.kind == "f" or name in self.input_dtypes)
+            for name, value in zip(names, values, strict=True)
+            if _has_rows(value, rows)
+            and (value.dtype.kind == "f" or name in feed or (integers and value.itemsize == 1))
         ]
-        del self._sessions[names]
         return layer_choice.candidates(taps)
 
     def read(self, x: Any, layers: Sequence[str]) -> tuple[list[np.ndarray], np.ndarray]:
-        rows = self._as_input(x)
         for layer in layers:
-            check_choice("layer", layer, self._depths)
-        # A model exported with a fixed number of rows gets that many, the last one repeated.
-        size = self._fixed_rows or len(rows)
-        blocks = []
-        for start in range(0, len(rows), size):
-            block = rows.take(np.arange(start, start + size), axis=0, mode="clip")
-            *values, scores = self._run(block, (*layers, self._scores))
-            for layer, value in zip(layers, values, strict=True):
-                if not _has_rows(value, size):
-                    raise InputError(f"The layer {layer!r} does not hold numbers for each row.")
-            features = [pooling.to_features(self._oriented(value)) for value in values]
-            blocks.append([*features, outputs.to_probabilities(scores, self._output)])
-        joined = [np.concatenate(parts)[: len(rows)] for parts in zip(*blocks, strict=True)]
-        return joined[:-1], joined[-1]
+            if layer not in self._values:
+                check_choice("layer", layer, self._values)
+        feed, count, size = self._inputs.feed(x), x.shape[0], self._inputs.rows
+        if size is None:
+            *features, probs = self._read_block(feed, count, layers)
+        else:  # A model exported with a fixed number of rows gets that many, the last one repeated.
+            blocks = []
+            for start in range(0, count, size):
+                rows = np.arange(start, start + size).clip(max=count - 1)
+                block = {name: part[rows] for name, part in feed.items()}
+                blocks.append(self._read_block(block, size, layers))
+            *features, probs = (np.concatenate(part)[:count] for part in zip(*blocks, strict=True))
+        return [
+            table_features.with_gaps(values, x, self._flags) if layer == self._table else values
+            for layer, values in zip(layers, features, strict=True)
+        ], probs
 
-    def _as_input(self, x: Any) -> np.ndarray:
-        rows = np.asarray(x, object if self.columns else None)
-        fixed = [size for size in self.input_shape if size]
-        if len(fixed) == len(self.input_shape) and rows.shape[1:] == (math.prod(fixed),):
-            return rows.reshape(len(rows), *fixed)
-        if rows.ndim != 1 + len(self.input_shape) or any(
-            size not in (None, got)
-            for size, got in zip(self.input_shape, rows.shape[1:], strict=True)
-        ):
-            raise InputError(
-                f"The model takes rows of the shape {list(self.input_shape)}, "
-                f"not {list(rows.shape[1:])}."
-            )
-        return rows
+    def _read_block(
+        self, feed: Mapping[str, np.ndarray], rows: int, layers: Sequence[str]
+    ) -> list[np.ndarray]:
+        """The features at `layers`, and then the probabilities."""
+        values = self._run(feed, (*(self._values[layer] for layer in layers), *self._answers.names))
+        features = []
+        for layer, value in zip(layers, values, strict=False):
+            if not _has_rows(value, rows):
+                raise InputError(f"The layer {layer!r} does not hold numbers for each row.")
+            if layer == self._table:
+                features.append(table_features.of_table(value.reshape(rows, -1), self._described))
+            else:
+                features.append(table_features.bounded(pooling.to_features(self._oriented(value))))
+        return [*features, self._answers.probabilities(*values[len(layers) :])]
 
     def _oriented(self, value: np.ndarray) -> np.ndarray:
         return pooling.channels_last(value, self._channels_first)
 
-    def _run(self, rows: np.ndarray, names: tuple[str, ...]) -> list[Any]:
+    def _run(self, feed: Mapping[str, np.ndarray], names: tuple[str, ...]) -> list[Any]:
         """The values `names` for one block of rows."""
-        parts = np.split(rows, len(self.input_dtypes), axis=1)
-        wanted = list(dict.fromkeys(name for name in names if name not in self.input_dtypes))
+        wanted = list(dict.fromkeys(name for name in names if name not in feed))
         try:
-            feed = {
-                name: part.astype(dtype, copy=False)
-                for (name, dtype), part in zip(self.input_dtypes.items(), parts, strict=True)
-            }
             if names not in self._sessions:
-                self._sessions[names] = _session(self._model, wanted)
+                self._sessions[names] = self._file.session(wanted)
             values = self._sessions[names].run(wanted, feed)
         except Exception as error:  # onnxruntime's errors share no narrower class.
             raise InputError(f"onnxruntime cannot run the model on these rows: {error}") from error
@@ -134,38 +136,13 @@ def from_onnx(
         output: `"logits"`, `"probabilities"`, or `"auto"` to tell them apart.
     """
     try:
-        import onnx
-        import onnxruntime  # noqa: F401
-        from google.protobuf.message import DecodeError
+        from patching_jax.bases.onnx_file import OnnxFile
     except ImportError as error:
         raise InputError("ONNX models need the extra: pip install '.[onnx]'.") from error
-    if not Path(path).is_file():
-        raise InputError(f"There is no model file at {path}.")
-    try:
-        model = onnx.load(path, format="protobuf")
-    except (DecodeError, onnx.checker.ValidationError, OSError, ValueError) as error:
-        raise InputError(f"{path} is damaged, or is not an ONNX model ({error}).") from error
-    if not model.graph.output:
-        raise InputError(f"{path} is damaged, or is not an ONNX model (it has no output).")
-    return OnnxBase(model, layer, outputs.check_kind(output))
-
-
-def _session(model: Any, names: Sequence[str]) -> Any:
-    """A session on a copy of `model` whose outputs are the values `names`."""
-    import onnx
-    import onnxruntime
-
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
-    del copy.graph.output[:]
-    copy.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4  # Errors are raised; printing them too is noise.
-    # Idle threads would otherwise spin on the cores that JAX needs next.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    providers = ["CUDAExecutionProvider", "CPUExecutionProvider"]
-    providers = [name for name in providers if name in onnxruntime.get_available_providers()]
-    return onnxruntime.InferenceSession(copy.SerializeToString(), options, providers=providers)
+    base = OnnxBase(OnnxFile(path), layer, outputs.check_kind(output))
+    for note in base.notes:
+        warnings.warn(note, stacklevel=2)
+    return base
 
 
 def _has_rows(value: Any, rows: int) -> bool:

@@ -2,9 +2,13 @@
 
 from typing import Any
 
+import numpy as np
+
 from patching_jax.errors import InputError, check_choice
 
 _KINDS = ("auto", "logits", "probabilities")
+SUM_TOLERANCE = 0.02  # What rounding to bfloat16 or to two decimals can do.
+_LOGIT_OF_A_LABEL = 3.0  # Sure, but not so sure that a patch could never overrule it.
 
 
 def check_kind(kind: str) -> str:
@@ -21,8 +25,8 @@ def to_probabilities(output: Any, kind: str) -> Any:
     xp = output.__array_namespace__()
     if output.ndim == 0 or sum(size > 1 for size in output.shape[1:]) > 1:
         raise InputError(f"The base's output has the shape {list(output.shape)}, not [rows, c].")
-    tolerance = 1e-4 if output.dtype.itemsize >= 4 else 2e-2
-    output = output.reshape(len(output), -1).astype("float32")
+    tolerance = 1e-4 if output.dtype.itemsize >= 4 else SUM_TOLERANCE
+    output = output.reshape(len(output), -1).astype("float32", copy=False)
     if output.shape[1] == 1:
         if kind == "auto":
             raise InputError(
@@ -39,3 +43,48 @@ def to_probabilities(output: Any, kind: str) -> Any:
         return softmax
     is_distribution = (output.min(1) >= 0) & (abs(output.sum(1) - 1) <= tolerance)
     return xp.where(is_distribution[:, None], output, softmax)
+
+
+def are_distributions(rows: np.ndarray, tolerance: float = 1e-4) -> bool:
+    """Whether all `rows` `[n, c]` are. A product sums short rows many times faster than `sum`."""
+    sums = rows.dot(np.ones(rows.shape[1], rows.dtype))
+    return rows.shape[1] > 1 and bool(rows.min() >= 0 and abs(sums - 1).max() <= tolerance)
+
+
+def rescaled(probs: np.ndarray) -> np.ndarray:
+    """8-bit probabilities `[n, c]`, with the rows that rounding took too far from 1 put right."""
+    raised = probs + np.float32(1e-9)
+    sums = raised.sum(1, keepdims=True)
+    return np.where(abs(sums - 1) < 0.99 * SUM_TOLERANCE, probs, raised / sums)
+
+
+def of_labels(slots: np.ndarray, classes: int) -> np.ndarray:
+    """Probabilities `[n, classes]` for a model that gives only the `slots` `[n]` of its labels."""
+    return to_probabilities(_LOGIT_OF_A_LABEL * np.eye(classes), "logits")[slots]
+
+
+def disagreement(what: str) -> str:
+    """The note for a model, or a part of one, whose labels need not be its likeliest classes."""
+    return (
+        f"The labels of this {what} can disagree with its own probabilities. "
+        "The base follows the probabilities."
+    )
+
+
+def narrowed(probs: np.ndarray) -> np.ndarray:
+    """Probabilities `[n, c]` in float32. A winner that rounding would tie stays the winner."""
+    if probs.dtype == np.float32:
+        return probs
+    return favouring(probs.astype(np.float32), probs.argmax(1))
+
+
+def favouring(probs: np.ndarray, winners: np.ndarray) -> np.ndarray:
+    """float32 `probs` `[n, c]`, with each row's largest value moved to its one of `winners`."""
+    leaders = probs.argmax(1)
+    (rows,) = (leaders != winners).nonzero()
+    if len(rows):
+        probs, leaders, winners = probs.copy(), leaders[rows], winners[rows]
+        best = np.nextafter(probs[rows, leaders], np.float32(2))
+        probs[rows, leaders] = probs[rows, winners]
+        probs[rows, winners] = best
+    return probs

@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 POOLED_WIDTH = 4096
+MAX_FEATURES = 32_768
 
 
 def to_features(values: Any) -> Any:

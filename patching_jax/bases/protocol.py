@@ -1,18 +1,20 @@
 """What the rest of the project needs from a frozen classifier, in any framework."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 from jax.typing import ArrayLike
 
-from patching_jax import padding
+from patching_jax import padding, validation
+from patching_jax.bases import table_features
 from patching_jax.classes import Label
 from patching_jax.errors import InputError
 
 FEATURES = "features"  # The one layer of a base that offers no choice.
-_BLOCK_ROWS = 256
+_TABLE_ROWS, _NETWORK_ROWS = 1024, 128
 
 
 class Base(abc.ABC):
@@ -23,6 +25,10 @@ class Base(abc.ABC):
         fingerprint: A digest of the model, if it can be had.
         columns: The columns that it takes, in order, if it names them.
         classes: The class of each output, if it names them.
+        input_shape: The shape of one row, if it is known, with None for sizes that are free.
+            It is `()` for a model that takes one text a row.
+        input_dtypes: The types that it is known to need, by input or column; object for text.
+        notes: What the user should be told about it.
         compiled: Whether each new number of rows costs a compilation.
     """
 
@@ -30,6 +36,9 @@ class Base(abc.ABC):
     fingerprint: str | None = None
     columns: tuple[str, ...] | None = None
     classes: tuple[Label, ...] | None = None
+    input_shape: tuple[int | None, ...] | None = None
+    input_dtypes: Mapping[str, np.dtype] = MappingProxyType({})
+    notes: tuple[str, ...] = ()
     compiled: bool = False
 
     @abc.abstractmethod
@@ -44,12 +53,19 @@ class Base(abc.ABC):
         """JSON values and arrays that a state can hold in the base's stead, if there are any."""
         return None, {}
 
+    def block_rows(self, x: Any) -> int:
+        """How many rows like `x` to `read` at once. Images and tokens swell inside a network."""
+        swells = isinstance(x, np.ndarray) and (x.ndim > 2 or x.dtype.kind in "iu")
+        return _NETWORK_ROWS if self.compiled or swells else _TABLE_ROWS
+
     def encode(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
         """Features `[n, d]` at the first candidate layer, and probabilities `[n, c]`."""
-        layers = self.candidates(x)[:1]
-        blocks = [self.read(x[piece], layers) for piece in padding.pieces(len(x), _BLOCK_ROWS)]
+        rows = validation.as_rows(x, self.columns)
+        layers = self.candidates(rows)[:1]
+        pieces = padding.pieces(rows.shape[0], self.block_rows(rows))
+        blocks = [self.read(validation.take(rows, piece), layers) for piece in pieces]
         features, probs = zip(*((features, probs) for (features,), probs in blocks), strict=True)
-        return np.concatenate(features), np.concatenate(probs)
+        return table_features.filled(np.concatenate(features), rows), np.concatenate(probs)
 
 
 class _Encoder(Base):
@@ -60,7 +76,7 @@ class _Encoder(Base):
 
     def read(self, x: Any, layers: Sequence[str]) -> tuple[list[ArrayLike], ArrayLike]:
         features, probs = self._model.encode(x)
-        return [features] * len(layers), probs
+        return [np.asarray(features, np.float32)] * len(layers), np.asarray(probs, np.float32)
 
 
 def as_base(model: Any) -> Base:
@@ -70,9 +86,6 @@ def as_base(model: Any) -> Base:
     if isinstance(model, str) or not callable(getattr(model, "encode", None)):
         raise InputError(
             f"A {type(model).__name__} is not a base. "
-            "Wrap the model with from_flax, from_function or from_onnx."
+            "Wrap the model with from_sklearn, from_torch, from_flax, from_onnx or from_function."
         )
     return _Encoder(model)
-
-
-LayeredBase = Base

@@ -145,7 +145,7 @@ def spoiled(x, value):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda x, y: (spoiled(x, np.nan), y), "NaN.* row 1099, column 3"),
+        (lambda x, y: (spoiled(x, -np.inf), y), "infinity.* row 1099, column 3"),
         (lambda x, y: (spoiled(x, np.inf), y), "infinity"),
         (lambda x, y: (spoiled(x, 1e30), y), "features hold"),
         (lambda x, y: (x[:, :5], y), r"shape \[5\], not \[12\]"),

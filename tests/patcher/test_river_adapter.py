@@ -34,6 +34,6 @@ def test_a_bad_row_does_not_spoil_its_batch(blobs):
     model = to_river(Patcher(blobs.base(), blobs.names), batch_size=2)
     model.learn_one(first, y[0])
     with pytest.raises(ValueError, match="column 'x3'"):
-        model.learn_one({**second, "x3": float("nan")}, y[1])
+        model.learn_one({**second, "x3": float("inf")}, y[1])
     model.learn_one(second, y[1])
     assert model.patcher.status().rows == 2

@@ -2,6 +2,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -22,18 +23,18 @@ def test_columns_are_picked_by_name_and_extra_ones_ignored(order):
 @pytest.mark.parametrize(
     ("x", "message"),
     [
-        (np.array([[0, 1], [2, np.nan]], np.float16), "row 1, column 1"),
+        (np.array([[np.nan, 1], [2, np.inf]], np.float16), "row 1, column 1"),
         ([[0, -np.inf]], "row 0, column 1"),
         ([[1e39, 0]], "too large for float32 in row 0, column 0"),
-        ([[1, None]], "row 0, column 1"),
-        (pd.DataFrame({"a": [1, 2], "b": ["u", None]}), "row 1, column 'b'"),
-        (pd.DataFrame({"a": pd.array([1, None], "Int64"), "b": 0}), "row 1, column 'a'"),
+        ([["a", np.inf]], "row 0, column 1"),
+        (scipy.sparse.coo_array([[0, np.nan], [0, np.inf]]), "row 1, column 1"),
+        (pd.DataFrame({"a": ["u", None], "b": [np.nan, np.inf]}), "row 1, column 'b'"),
+        (pd.DataFrame({"a": pd.array([None, np.inf], "Float64"), "b": 0}), "row 1, column 'a'"),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), "'a' occurs more than once"),
         (np.ma.masked_equal([[0, 1]], 1), "masked"),
         ([1, 2], "for a single row"),
         (3, "must have the shape"),
         ([[1, 2], [3]], "array of numbers"),
-        ([["a", "b"]], "Pass text in a data frame"),
         ([[1j, 2]], "complex"),
         (np.zeros((2, 3)), r"shape \[3\], not \[2\]"),
     ],
@@ -41,6 +42,53 @@ def test_columns_are_picked_by_name_and_extra_ones_ignored(order):
 def test_bad_rows_are_named(x, message):
     with pytest.raises(InputError, match=message):
         validation.check_rows(x, Layout((2,)))
+
+
+@pytest.mark.parametrize(
+    ("x", "message"),
+    [
+        ([[1, None]], "NaN in row 0, column 1"),
+        (pd.DataFrame({"a": pd.array([1, None], "Int64"), "b": 0}), "NaN in row 1, column 'a'"),
+        (pd.DataFrame({"a": [1, 2], "b": ["u", None]}), "column 'b' holds"),
+        (["some text"], "holds text"),
+        (scipy.sparse.eye_array(2), "sparse"),
+    ],
+)
+def test_what_takes_only_numbers_refuses_gaps_and_text(x, message):
+    rows, _ = validation.check_rows(x, Layout())
+    with pytest.raises(InputError, match=message):
+        validation.as_numbers(rows)
+
+
+def test_cells_keep_their_type_and_precision():
+    rows, _ = validation.check_rows([[40_000_001, "007", None]], Layout())
+    assert rows.tolist() == [[40_000_001, "007", None]]
+    rows, _ = validation.check_rows(np.array([[40_000_001, None]]), Layout())
+    np.testing.assert_array_equal(rows, [[40_000_001, np.nan]])
+    rows, layout = validation.check_rows(pd.Series(["1", "a "]), Layout())
+    assert (rows.tolist(), layout.shape) == (["1", "a "], (1,))
+
+
+@pytest.mark.parametrize(
+    ("package", "make"),
+    [("polars", "DataFrame"), ("pyarrow", "table"), ("pyarrow", "record_batch")],
+)
+def test_frames_of_other_libraries_are_matched_by_name(package, make):
+    cells = {"more": [0, 0], "shop": ["007", None], "code": [2**60 + 1, 2]}
+    frame = getattr(pytest.importorskip(package), make)(cells)
+    rows, _ = validation.check_rows(frame, Layout((2,), ("code", "shop")))
+    assert rows.fillna("empty").to_dict("list") == {"code": cells["code"], "shop": ["007", "empty"]}
+    with pytest.raises(InputError, match="missing from x: 'size'"):
+        validation.check_rows(frame, Layout((2,), ("code", "size")))
+
+
+def test_names_that_an_exporter_changed_are_matched_unless_in_doubt():
+    names = ["a b", "a_b", "2nd", "hours-per week", "größe (m)"]
+    wanted = ["hours_per_week", "_2nd", "a_b", "absent", "größe__m_"]
+    assert list(validation.match_columns(wanted, names).values()) == [3, 2, 1, 4]
+    assert validation.match_columns(["hours-per_week"], names) == {"hours-per_week": 3}
+    with pytest.raises(InputError, match="could be 'a b' or 'a-b'"):
+        validation.match_columns(["a_b"], ["a b", "a-b"])
 
 
 def test_pixels_keep_their_type_and_narrow_floats_are_widened():

@@ -1,0 +1,144 @@
+"""What a fitted scikit-learn model, or one with that interface, knows of its columns."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn import calibration, compose, ensemble, frozen, impute, multiclass, pipeline
+from sklearn import model_selection as selection
+
+from patching_jax.bases.table_features import Category, Column, Number, split_columns
+
+_TREES = 100  # Enough to see where a column's values lie.
+
+
+def unwrapped(model: Any) -> list[Any]:
+    """`model` and the first model inside each wrapper, such as a search, down to the classifier."""
+    inner = [model[-1]] if isinstance(model, pipeline.Pipeline) else _members(model)
+    return [model, *unwrapped(inner[0])] if inner else [model]
+
+
+def transformers(model: Any) -> list[Any]:
+    """The steps that a row passes on its way to the classifier. Samplers act only in training."""
+    pipelines = [part for part in unwrapped(model) if isinstance(part, pipeline.Pipeline)]
+    return [step for part in pipelines for _, step in part.steps[:-1] if hasattr(step, "transform")]
+
+
+def readers(model: Any, names: Sequence[str]) -> Iterator[tuple[Any, Sequence[str]]]:
+    """The parts of `model` that first read the columns `names`, each with those that it gets."""
+    if isinstance(model, pipeline.Pipeline):
+        for _, step in model.steps:
+            if step is not None and not isinstance(step, str):
+                yield from readers(step, names)
+                if not isinstance(step, impute.SimpleImputer) or step.add_indicator:
+                    return
+                names = [names[i] for i in _kept(step)] if names else names
+    elif isinstance(model, compose.ColumnTransformer) and names:
+        index = pd.Series(names, names)
+        for _, part, which in model.transformers_:
+            ends = [which.start, which.stop] if isinstance(which, slice) else np.ravel(which)
+            picker = index.loc if any(isinstance(end, str) for end in ends) else index.iloc
+            if part != "drop" and len(ends):
+                yield from readers(part, np.ravel(picker[which]).tolist())
+    elif isinstance(model, pipeline.FeatureUnion):
+        for _, part in model.transformer_list:
+            yield from readers(part, names)
+    elif members := _members(model):
+        for member in members:
+            yield from readers(member, names)
+    else:
+        yield model, names
+
+
+def described(model: Any) -> dict[int, Column]:
+    """The columns, by position, whose categories or whose spread one step or classifier knows."""
+    if library(model) == "lightgbm":
+        return _lightgbm(model.booster_)
+    if library(model) == "xgboost":
+        return _xgboost(model.get_booster())
+    if isinstance(model, ensemble.HistGradientBoostingClassifier):
+        return _histogram_boosting(model)
+    if hasattr(model, "categories_"):
+        return {i: Category(tuple(known)) for i, known in enumerate(model.categories_)}
+    if isinstance(model, ensemble.BaggingClassifier):  # Its trees number the columns their own way.
+        return {}
+    members = getattr(model, "estimators_", [model])
+    members = members.ravel() if isinstance(members, np.ndarray) else members
+    trees = [member.tree_ for member in members[:_TREES] if hasattr(member, "tree_")]
+    return split_columns(
+        split for tree in trees for split in zip(tree.feature, tree.threshold, strict=True)
+    )
+
+
+def library(model: Any) -> str | None:
+    """Which of "lightgbm" and "xgboost" a model comes from, without importing either."""
+    homes = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
+    return next(iter(homes & {"lightgbm", "xgboost"}), None)
+
+
+def _members(model: Any) -> list[Any]:
+    """The fitted models to which a wrapper hands its rows whole."""
+    match model:
+        case frozen.FrozenEstimator():
+            return [model.estimator]
+        case calibration.CalibratedClassifierCV():
+            return [model.calibrated_classifiers_[0].estimator]
+        case selection.FixedThresholdClassifier() | selection.TunedThresholdClassifierCV():
+            return [getattr(model, "estimator_", model.estimator)]
+        case ensemble.VotingClassifier() | ensemble.StackingClassifier():
+            return model.estimators_
+        case multiclass.OneVsRestClassifier():
+            return model.estimators_[:1]
+    return [model.best_estimator_] if hasattr(model, "best_estimator_") else []
+
+
+def _kept(imputer: impute.SimpleImputer) -> np.ndarray:
+    """An imputer drops the columns that were always empty."""
+    return np.flatnonzero(pd.notna(imputer.statistics_) | imputer.keep_empty_features)
+
+
+def _lightgbm(booster: Any) -> dict[int, Column]:
+    text = booster.model_to_string(num_iteration=_TREES)
+
+    def values(key: str) -> list[str]:
+        return " ".join(re.findall(f"^{key}=(.*)", text, re.M)).split()
+
+    listed = re.search(r"^\[categorical_feature: ([\d,]+)\]", text, re.M)
+    positions = sorted(map(int, listed[1].split(","))) if listed else []
+    # The lists say nothing of their columns, and ordered categories have a list but no position.
+    lists = booster.pandas_categorical or []
+    known = lists if len(lists) == len(positions) else [()] * len(positions)
+    categories = {i: Category(tuple(names)) for i, names in zip(positions, known, strict=True)}
+    splits = zip(values("split_feature"), values("threshold"), strict=True)
+    return split_columns(splits) | categories
+
+
+def _xgboost(booster: Any) -> dict[int, Column]:
+    model = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
+    trees = model.get("gbtree", model)["model"].get("trees", [])[:_TREES]
+    columns = split_columns(
+        (tree["split_indices"][node], tree["split_conditions"][node])
+        for tree in trees
+        for node, child in enumerate(tree["left_children"])
+        if child >= 0
+    )
+    positions = [i for i, kind in enumerate(booster.feature_types or ()) if kind == "c"]
+    columns |= dict.fromkeys(positions, Category())
+    if positions and hasattr(booster, "get_categories"):  # From XGBoost 3.1 on.
+        for i, (_, known) in enumerate(booster.get_categories(True).to_arrow() or ()):
+            if known is not None:
+                columns[i] = Category(tuple(known.to_pylist()))
+    return columns
+
+
+def _histogram_boosting(model: Any) -> dict[int, Column]:
+    edges = model._bin_mapper.bin_thresholds_
+    if model.is_categorical_ is None:
+        return dict(enumerate(map(Number.split_at, edges)))
+    known = model._preprocessor.named_transformers_["encoder"].categories_
+    columns = [Category(tuple(names[pd.notna(names)])) for names in known]
+    order = np.argsort(~model.is_categorical_, kind="stable").tolist()  # It puts categories first.
+    return dict(zip(order, [*columns, *map(Number.split_at, edges[len(known) :])], strict=True))
