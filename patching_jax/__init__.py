@@ -16,6 +16,8 @@ _HOMES = {
     "from_function": "bases.function_base",
     "from_onnx": "bases.onnx_base",
     "from_sklearn": "bases.sklearn_base",
+    "from_torch": "bases.torch_base",
+    "from_transformers": "bases.transformers_base",
     "resnet18": "bases.resnet",
     "to_river": "patcher.river_adapter",
     # Following a moving boundary.

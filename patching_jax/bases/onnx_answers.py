@@ -19,6 +19,7 @@ class Answers:
     Attributes:
         names: The values that `probabilities` takes: the scores, and the labels if there are any.
         classes: The class of each score, if the graph names them.
+        quantised: Whether the graph rounds values to 8 bits.
         notes: What the user should be told.
     """
 
@@ -30,7 +31,7 @@ class Answers:
         self.notes = (outputs.disagreement("SVM"),) if onnx_graph.calibrates_svm(graph) else ()
         self._kind = onnx_graph.output_kind(graph, scores) if output == "auto" else output
         self._affine = onnx_graph.is_affine(graph, scores)
-        self._rounded = any(node.op_type == "QuantizeLinear" for node in graph.node)
+        self.quantised = any(node.op_type == "QuantizeLinear" for node in graph.node)
         self._labels_only = scores == label or self._kind == "duels"
         if self._labels_only and not (label and classes):
             raise InputError("The model has no output with a score for each class.")
@@ -47,7 +48,7 @@ class Answers:
         elif kind == "auto" and scores.ndim == 2 and outputs.are_distributions(scores):
             kind = "probabilities"
         probs = outputs.to_probabilities(scores, kind)
-        if self._rounded:
+        if self.quantised:
             probs = outputs.rescaled(probs)
         if self.classes and len(self.classes) != probs.shape[1]:
             raise InputError(

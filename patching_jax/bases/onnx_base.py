@@ -99,6 +99,9 @@ class OnnxBase(Base):
     ) -> list[np.ndarray]:
         """The features at `layers`, and then the probabilities."""
         values = self._run(feed, (*(self._values[layer] for layer in layers), *self._answers.names))
+        if layers and self._answers.quantised:
+            # Reading a layer stops it from being fused, and the integer kernels round differently.
+            values[len(layers) :] = self._run(feed, self._answers.names)
         features = []
         for layer, value in zip(layers, values, strict=False):
             if not _has_rows(value, rows):

@@ -1,3 +1,5 @@
+import hashlib
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -130,3 +132,70 @@ def test_mistakes_are_named(write, tmp_path):
             from_onnx(path)
     with pytest.raises(InputError, match="must take one input"):
         from_onnx(write(PERCEPTRON, [tensor("x", ["n", 4]), tensor("mask", ["n", 4])], ["z"]))
+
+
+def test_one_unbounded_score_is_a_logit(write):
+    path = write(PERCEPTRON, [tensor("x", ["n", 4])], ["z"], {**W, "c": W["c"][:, :1]})
+    np.testing.assert_allclose(from_onnx(path).encode(X)[1][:, 1], expit(LOGITS[:, 0]), atol=1e-5)
+
+
+def test_labels_that_contradict_the_probabilities_are_refused(write):
+    nodes = [*PERCEPTRON, node("Softmax", ["z"], ["y"]), node("ArgMin", ["z"], ["label"], axis=1)]
+    outputs = [tensor("label", None, onnx.TensorProto.INT64), "y"]
+    with pytest.raises(InputError, match="contradicts its probabilities on 14 of 14"):
+        from_onnx(write(nodes, [tensor("x", ["n", 4])], outputs)).encode(np.r_[X, X])
+
+
+def test_an_integer_input_refuses_what_it_cannot_hold(write):
+    nodes = [node("Cast", ["whole"], ["x"], to=onnx.TensorProto.FLOAT), *PERCEPTRON]
+    base = from_onnx(write(nodes, [tensor("whole", ["n", 4], onnx.TensorProto.INT64)], ["z"]))
+    for cell in (0.5, np.nan):
+        with pytest.raises(InputError, match=f"cannot hold {cell}"):
+            base.encode(np.array([[1, 2, 3, cell]]))
+
+
+@pytest.mark.parametrize("too_large", [False, True])
+def test_external_weights_are_read_through_links(write, tmp_path, monkeypatch, too_large):
+    path = write(PERCEPTRON, [tensor("x", ["n", 4])], ["z"])
+    (tmp_path / "links").mkdir()
+    external = {"save_as_external_data": True, "location": "weights", "size_threshold": 0}
+    onnx.save(onnx.load(path), path, **external)
+    released = hashlib.sha256(onnx.load(path).graph.SerializeToString()).hexdigest()
+    for name in ("model.onnx", "weights"):
+        (tmp_path / "links" / name).symlink_to((tmp_path / name).rename(tmp_path / f"{name}.blob"))
+    if too_large:
+        monkeypatch.setattr("patching_jax.bases.onnx_file._MOST_BYTES", 0)
+        monkeypatch.setattr("patching_jax.bases.onnx_file._SMALL_BYTES", 0)
+    base = from_onnx(tmp_path / "links/model.onnx")
+    np.testing.assert_allclose(base.encode(X)[1], softmax(LOGITS, axis=1), atol=1e-5)
+    assert too_large or base.fingerprint == released
+    (tmp_path / "links/weights").unlink()
+    with pytest.raises(InputError, match="not beside it"):
+        from_onnx(tmp_path / "links/model.onnx")
+
+
+@pytest.mark.parametrize("form", ["QOperator", "QDQ"])
+def test_a_quantised_graph_engages_a_hidden_layer(write, tmp_path, form):
+    from onnxruntime import InferenceSession, quantization
+
+    class Rows(quantization.CalibrationDataReader):
+        feeds = iter([{"x": X.astype("f")}])
+
+        def get_next(self):
+            return next(self.feeds, None)
+
+    nodes = [
+        node("Gemm", ["x", "a", "bias"], ["pre"]),
+        node("Relu", ["pre"], ["hidden"]),
+        node("Gemm", ["hidden", "b", "last"], ["z"]),
+        node("Softmax", ["z"], ["y"]),
+    ]
+    weights = {"a": W["a"], "b": W["b"], "bias": np.ones(6), "last": np.ones(5)}
+    path = write(nodes, [tensor("x", ["n", 4])], [tensor("y", ["n", 5])], weights)
+    small = tmp_path / "small.onnx"
+    quantization.quantize_static(path, small, Rows(), quantization.QuantFormat[form])
+    features, probs = from_onnx(small).encode(X)
+    hidden = np.maximum(X @ W["a"] + 1, 0)
+    assert np.corrcoef(features.ravel(), hidden.ravel())[0, 1] > 0.99
+    (expected,) = InferenceSession(small).run(None, {"x": X.astype("f")})
+    np.testing.assert_allclose(probs, expected, atol=1e-5)

@@ -1,0 +1,206 @@
+"""A PyTorch module as a base.
+
+Layers are named as in Flax: `features.3` (a module's output), `features.3:relu` and `head:input`.
+"""
+
+import collections
+import contextlib
+import copy
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from patching_jax import validation
+from patching_jax.bases import layer_choice, outputs, pooling, table_features
+from patching_jax.bases.protocol import Base
+from patching_jax.errors import InputError, check_choice
+
+Listener = Callable[[str, Any, Any], None]
+
+
+class TorchBase(Base):
+    """What `from_torch` returns."""
+
+    def __init__(self, module: Any, layer: str | None, output: str) -> None:
+        import torch
+
+        self._module, self._output = frozen_copy(module), output
+        self.layer, self.fingerprint = layer, digest(self._module)
+        parts = dict(self._module.named_modules())
+        # TorchScript takes no hooks, which leaves its input.
+        self._parts = {
+            name: part
+            for name, part in parts.items()
+            if name and not isinstance(part, torch.jit.ScriptModule)
+        }
+        weights = (w for w in self._module.parameters() if w.is_floating_point())
+        self._like = next(weights, torch.zeros(()))
+        kinds = [getattr(part, "original_name", type(part).__name__) for part in parts.values()]
+        self._embeds = any(kind.startswith("Embedding") for kind in kinds)
+        self._channels_first = any("Conv" in kind for kind in kinds)
+        if layer not in (None, "input"):
+            check_choice("layer", _owner(layer or ""), self._parts)
+
+    def candidates(self, x: Any) -> tuple[str, ...]:
+        if self.layer is not None:
+            return (self.layer,)
+        import torch
+
+        rows = self._as_input(validation.take(validation.as_rows(x), np.zeros(2, int)))
+        taps: dict[tuple[int, int], layer_choice.Tap] = {}  # By a tensor's id and version,
+        alive, depth = [], 0  # which are unique only while it lives.
+
+        def note(name: str, value: Any, part: Any) -> None:
+            nonlocal depth
+            is_output = ":" not in name and part is not None
+            depth += is_output and any(w.ndim > 1 for w in part.parameters(recurse=False))
+            if _has_rows(value, 2) and not name.endswith(":relu"):
+                alive.append(value)
+                # A value that several modules return in turn goes by the outermost one.
+                key = id(value), value._version
+                if key not in taps or (is_output and any(part.children())):
+                    taps[key] = layer_choice.Tap(name, self._oriented(value).shape[1:], depth)
+
+        with torch.inference_mode(False), torch.no_grad(), self._listening(self._parts, note):
+            rows = rows.clone()
+            note("input", rows, None)
+            self._run(rows)
+        return layer_choice.candidates(list(taps.values())) or ("input",)
+
+    def read(self, x: Any, layers: Sequence[str]) -> tuple[list[np.ndarray], np.ndarray]:
+        import torch
+
+        rows, found = self._as_input(x), {}
+
+        def keep(name: str, value: Any, part: Any) -> None:
+            # At once, since the next module may work in place.
+            if name in layers and _has_rows(value, len(rows)):
+                found[name] = table_features.bounded(pooling.to_features(self._oriented(value)))
+
+        owners = {_owner(layer) for layer in layers} & self._parts.keys()
+        with torch.inference_mode(), self._listening(owners, keep):
+            keep("input", rows, None)
+            scores = self._run(rows)
+        if missing := [layer for layer in layers if layer not in found]:
+            raise InputError(f"The layer {missing[0]!r} does not hold numbers for each row.")
+        probs = outputs.to_probabilities(to_numpy(scores), self._output)
+        return [found[layer] for layer in layers], probs
+
+    @contextlib.contextmanager
+    def _listening(self, names: Any, listener: Listener) -> Iterator[None]:
+        """Tells `listener` of the values that go into and come out of the modules `names`."""
+        calls: collections.Counter[str] = collections.Counter()
+
+        def hooks(name: str, part: Any) -> tuple[Any, Any]:
+            def label() -> str:
+                return name if calls[name] == 1 else f"{name}#{calls[name]}"
+
+            def before(_: Any, args: Any) -> None:
+                calls[name] += 1
+                listener(f"{label()}:input", args[0] if args else None, part)
+
+            def after(_: Any, args: Any, result: Any) -> None:
+                value = result[0] if isinstance(result, tuple) and result else result
+                listener(label(), value, part)
+                if self.layer == f"{label()}:relu" and _has_rows(value, None):
+                    listener(f"{label()}:relu", value.relu(), part)
+
+            return part.register_forward_pre_hook(before), part.register_forward_hook(after)
+
+        with contextlib.ExitStack() as stack:
+            for name in names:
+                for handle in hooks(name, self._parts[name]):
+                    stack.enter_context(handle)
+            yield
+
+    def _run(self, rows: Any) -> Any:
+        try:
+            result = self._module(rows)
+        except (RuntimeError, TypeError, ValueError, IndexError) as error:
+            raise InputError(
+                f"The base fails on {rows.dtype} rows of the shape {list(rows.shape[1:])}: {error}"
+            ) from error
+        scores = result.get("logits") if isinstance(result, Mapping) else result
+        if not isinstance(scores, type(rows)):
+            raise InputError(
+                f"The module must return one tensor, not a {type(result).__name__}. "
+                "Use from_function for it."
+            )
+        return scores
+
+    def _as_input(self, x: Any) -> Any:
+        """A copy, in the type of the weights unless it holds bytes or indices to embed."""
+        import torch
+
+        rows = validation.as_dense(x)
+        keeps = rows.dtype == np.uint8 or (self._embeds and rows.dtype.kind in "iu")
+        tensor = torch.from_numpy(np.array(rows, order="C"))
+        return tensor.to(self._like.device, None if keeps else self._like.dtype)
+
+    def _oriented(self, value: Any) -> np.ndarray:
+        return pooling.channels_last(to_numpy(value), self._channels_first)
+
+
+def from_torch(module: Any, layer: str | None = None, *, output: str = "auto") -> TorchBase:
+    """A base from a trained PyTorch classifier, which is copied and run in evaluation mode.
+
+    Args:
+        module: A `torch.nn.Module` that maps rows `[n, ...]` to `[n, c]`.
+        layer: The engagement layer, by its name in `named_modules()`. With `":input"` it means
+            the module's input, and with `":relu"` its rectified output. None leaves the choice
+            to the `Patcher`.
+        output: `"logits"`, `"probabilities"`, or `"auto"` to tell them apart.
+    """
+    try:
+        import torch
+    except ImportError as error:
+        raise InputError("from_torch needs the extra: pip install '.[torch]'.") from error
+    if not isinstance(module, torch.nn.Module):
+        raise InputError(f"from_torch takes a torch.nn.Module, not a {type(module).__name__}.")
+    return TorchBase(module, layer, outputs.check_kind(output))
+
+
+def frozen_copy(module: Any) -> Any:
+    """A copy in evaluation mode, so that the user's own keeps its mode and gets no hook."""
+    import torch
+
+    # Weight normalisation and pruning keep computed tensors, which deepcopy refuses.
+    memo = {
+        id(value): value.detach().clone()
+        for part in module.modules()
+        for value in vars(part).values()
+        if isinstance(value, torch.Tensor) and not value.is_leaf
+    }
+    return copy.deepcopy(module, memo).eval()
+
+
+def digest(module: Any) -> str:
+    """A SHA-256 of the names, shapes and values of a module's parameters and buffers."""
+    import torch
+
+    sha = hashlib.sha256()
+    for name, value in sorted(module.state_dict().items()):
+        for tensor in value if isinstance(value, tuple) else [value]:  # Quantised layers pack two.
+            if isinstance(tensor, torch.Tensor):
+                sha.update(f"{name} {list(tensor.shape)}".encode())
+                plain = tensor.dequantize() if tensor.is_quantized else tensor
+                sha.update(np.ascontiguousarray(to_numpy(plain)).data)
+    return sha.hexdigest()
+
+
+def to_numpy(tensor: Any) -> np.ndarray:
+    """A tensor on any device as an array. NumPy lacks bfloat16, which widens."""
+    narrow = tensor.is_floating_point() and tensor.element_size() < 4
+    return (tensor.float() if narrow else tensor).numpy(force=True)
+
+
+def _owner(layer: str) -> str:
+    return layer.removesuffix(":input").removesuffix(":relu").partition("#")[0]
+
+
+def _has_rows(value: Any, rows: int | None) -> bool:
+    import torch
+
+    return isinstance(value, torch.Tensor) and value.ndim >= 2 and rows in (None, len(value))
