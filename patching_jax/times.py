@@ -11,6 +11,8 @@ from pandas.tseries.api import guess_datetime_format
 
 from patching_jax.errors import InputError
 
+LARGEST = 1e100
+
 
 class Times(NamedTuple):
     """Times `[n]` as float64, and whether they are dates, in seconds since 1970 UTC."""
@@ -30,13 +32,13 @@ def check_times(time: Any, rows: int, dated: bool | None = None) -> Times:
     return times._replace(values=np.broadcast_to(times.values, rows))
 
 
-def parse_dates(texts: np.ndarray) -> pd.DatetimeIndex:
-    """`texts` `[n]` as dates, NaT where they are none: ISO 8601, or all spelled like the first."""
+def parse_dates(texts: np.ndarray) -> np.ndarray:
+    """Dates `[n]` as seconds, NaN where they are none: ISO 8601, or all spelled like the first."""
     with warnings.catch_warnings(action="ignore"):  # pandas warns when dayfirst does not fit.
         spellings = {guess_datetime_format(str(texts[0]), first) for first in (False, True)}
     iso = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce")
     if pd.notna(iso[0]) or spellings == {None}:
-        return iso
+        return _seconds(iso)
     readings = [
         pd.to_datetime(texts, format=spelling, utc=True, errors="coerce")
         for spelling in sorted(filter(None, spellings))
@@ -47,7 +49,11 @@ def parse_dates(texts: np.ndarray) -> pd.DatetimeIndex:
             f"In times such as {str(texts[0])!r}, either the day or the month may come first. "
             "Write them as year-month-day."
         )
-    return best
+    return _seconds(best)
+
+
+def _seconds(dates: pd.DatetimeIndex) -> np.ndarray:
+    return (dates - pd.Timestamp(0, unit="s", tz="UTC")).total_seconds().to_numpy()
 
 
 def _as_times(time: Any) -> Times:
@@ -65,13 +71,13 @@ def _as_times(time: Any) -> Times:
     try:
         if not dated:
             seconds = flat.astype(float)
+        elif all_are("M", datetime.date | np.datetime64):
+            seconds = _seconds(pd.to_datetime(flat, utc=True))
         else:
-            is_date = all_are("M", datetime.date | np.datetime64)
-            dates = pd.to_datetime(flat, utc=True) if is_date else parse_dates(flat.astype(str))
-            seconds = (dates - pd.Timestamp(0, unit="s", tz="UTC")).total_seconds().to_numpy()
+            seconds = parse_dates(flat.astype(str))
     except (OverflowError, pd.errors.OutOfBoundsDatetime):
         seconds = np.full(flat.shape, np.nan)
-    for row in np.flatnonzero(~(np.abs(seconds) < 1e100))[:1]:
+    for row in np.flatnonzero(~(np.abs(seconds) < LARGEST))[:1]:
         where = f" (row {row})" * bool(values.ndim)
         raise InputError(
             f"A time must be a finite number or a date, not {str(flat[row])!r:.80}{where}."

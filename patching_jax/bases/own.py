@@ -14,6 +14,7 @@ from patching_jax.bases import resnet
 from patching_jax.bases.protocol import Base
 from patching_jax.errors import InputError
 from patching_jax.files import one_hot
+from patching_jax.files.gaps import Gaps
 from patching_jax.learner import role_key
 from patching_jax.networks import architectures, training
 from patching_jax.storage import trees
@@ -51,19 +52,20 @@ class SmallBase(Base):
     categories: one_hot.Categories
     scaling: Scaling
     weights: Mapping[str, np.ndarray]
+    gaps: Gaps | None = None
 
     def __post_init__(self) -> None:
         self.fingerprint = trees.digest(self.stored()[1])
 
     def read(self, x: Any, layers: Sequence[str]) -> tuple[list[np.ndarray], np.ndarray]:
-        inputs, w = self.scaling.apply(one_hot.expand(np.asarray(x), self.categories)), self.weights
+        inputs, w = self.scaling.apply(_expand(x, self.categories, self.gaps)), self.weights
         hidden = np.maximum(inputs @ w["fc1/kernel"] + w["fc1/bias"], 0)
         logits = hidden @ w["kernel"] + w["bias"]
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))
         return [inputs] * len(layers), odds / odds.sum(axis=1, keepdims=True)
 
     def stored(self) -> Stored:
-        meta = {"kind": "small", "categories": self.categories}
+        meta = {"kind": "small", "categories": self.categories, "gaps": self.gaps}
         return meta, {**self.scaling._asdict(), **self.weights}
 
 
@@ -95,12 +97,14 @@ def train_small(
     classes: int,
     seed: int,
     mask: np.ndarray | None = None,
+    gaps: Gaps | None = None,
 ) -> SmallBase:
     """Trains on rows `x` `[n, ...]`, whose columns `categories` describes, and `labels` `[n]`.
 
-    Only the labels under `mask` `[n]` are used; a new mask compiles nothing.
+    Only the labels under `mask` `[n]` are used; a new mask compiles nothing. Rows may have
+    empty cells if `gaps` says what becomes of them.
     """
-    x = one_hot.expand(x, categories)
+    x = _expand(x, categories, gaps)
     scaling = _scaling(x, numbers=sum(known is None for known in categories))
     inputs = scaling.apply(x)
     params = _train((_HIDDEN,), classes, inputs, labels, seed, mask)
@@ -108,7 +112,7 @@ def train_small(
     varied = np.ptp(inputs, axis=0)[:, None] > 0
     hidden = params["fc1_pre"]
     weights = {"fc1/kernel": hidden["kernel"] * varied, "fc1/bias": hidden["bias"]}
-    return SmallBase(categories, scaling, weights | params["output"])
+    return SmallBase(categories, scaling, weights | params["output"], gaps)
 
 
 def train_head(
@@ -124,11 +128,16 @@ def restore(meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Base:
     if meta["kind"] == "small":
         weights = dict(arrays)
         scaling = Scaling(*map(weights.pop, Scaling._fields))
-        return SmallBase(meta["categories"], scaling, weights)
+        gaps = Gaps(*meta["gaps"]) if meta.get("gaps") else None
+        return SmallBase(meta["categories"], scaling, weights, gaps)
     base = BackboneBase(arrays["kernel"], arrays["bias"], meta["layer"])
     if base.stored()[0]["weights"] != meta["weights"]:
         raise InputError(f"The state was made with other weights of {resnet.REPOSITORY}.")
     return base
+
+
+def _expand(x: Any, categories: one_hot.Categories, gaps: Gaps | None) -> np.ndarray:
+    return (gaps.expand if gaps else one_hot.expand)(np.asarray(x), categories)
 
 
 def _scaling(x: np.ndarray, numbers: int) -> Scaling:

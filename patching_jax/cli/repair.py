@@ -20,6 +20,13 @@ _FILES = (
     "config.json",
     "report.html",
 )
+_TITLES = {
+    "avg_acc": "average (%)",
+    "final_acc": "last 5 batches (%)",
+    "balanced_acc": "balanced (%)",
+    "auc": "AUC (%)",
+    "log_loss": "log loss",
+}
 
 
 def define(values: flags.FlagValues) -> None:
@@ -28,6 +35,23 @@ def define(values: flags.FlagValues) -> None:
     state_help = f"The state to carry on, or to create. By default a new one, {_STATE} in --out."
     stream_flags.define(values, "repair", state_help)
     flags.DEFINE_integer("batch_size", 50, "Rows between deliveries of labels.", 1, **own)
+    flags.DEFINE_string("time_column", None, "Numbers or dates that put the rows in order.", **own)
+    flags.DEFINE_string("weight_column", None, "How much each row counts in learning.", **own)
+    flags.DEFINE_string(
+        "class_weight",
+        None,
+        "balanced, or weights such as fraud:20,ok:1, so that a rare class is not given up. "
+        "By default the state's; none drops that.",
+        **own,
+    )
+    flags.DEFINE_enum(
+        "feedback",
+        None,
+        ["sample", "corrections"],
+        "With corrections, only wrong answers have a label, and the other rows count as confirmed. "
+        "By default the state's, or else sample.",
+        **own,
+    )
     flags.DEFINE_string("train", None, "Labelled rows to train a base on.", **own)
     flags.DEFINE_list("classes", [], "The class of each output of --model, in order.", **own)
     flags.DEFINE_list("categorical_columns", [], "Columns whose numbers are codes.", **own)
@@ -46,11 +70,21 @@ def define(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues) -> None:
     """Follows the stream, and writes the results and then the state."""
-    own = ("classes", "categorical_columns", "method", "seed", "layer", "backbone", "image_size")
+    own: tuple[str, ...] = (
+        "classes",
+        "categorical_columns",
+        "method",
+        "seed",
+        "layer",
+        "backbone",
+        "image_size",
+    )
+    own += ("time_column", "weight_column", "feedback")
     asked = stream_flags.settings(
         values,
         Path(values.out) / _STATE,
         train=stream_flags.as_path(values.train),
+        class_weight=stream_flags.class_weight(values.class_weight),
         **{name: values[name].value for name in own},
     )
     out = stream_flags.output_directory(values, asked, _FILES)
@@ -61,14 +95,13 @@ def run(values: flags.FlagValues) -> None:
 
     with state.sole_writer(asked.state):
         if values.state and asked.state.exists():
-            current = session.resume(asked, shuffle=True)
-            session.require_labels(current.stream)
+            current = session.resume(asked, learning=True)
         else:
             current = session.begin(asked)
         card = follow.follow(current, values.batch_size, out / "predictions.csv")
         with sheets.writing(out / "events.csv", repair.Finding._fields) as write:
-            write(card.findings)
-        notes = [current.origin, *current.notes]
+            write(card.events)
+        notes = [current.origin, *current.notes, *current.patcher.notes.values()]
         used = {
             "method": current.patcher.method,
             "seed": current.patcher.seed,
@@ -79,13 +112,16 @@ def run(values: flags.FlagValues) -> None:
         outputs.write_results(out, tables, config, repair.render(asked.stream.name, card, notes))
         # The state goes last: if anything fails before, the same command can be run again.
         current.patcher.save_after(current.stream.digest, asked.state)
-    results = tables["results"][["method", "avg_acc", "final_acc"]].itertuples(index=False)
-    lines = [(method, f"{average:.1f}", f"{final:.1f}") for method, average, final in results]
+    shown = {name: title for name, title in _TITLES.items() if name in tables["results"]}
+    lines = [
+        (row["method"], *(f"{row[name]:.{3 if name == 'log_loss' else 1}f}" for name in shown))
+        for _, row in tables["results"].iterrows()
+    ]
     stream_flags.tell(
         [
             *notes,
             f"Scored {card.labelled.sum():,} rows in batches of {values.batch_size:,}.\n",
-            outputs.text_table(("method", "average (%)", "last 5 batches (%)"), lines),
+            outputs.text_table(("method", *shown.values()), lines),
             f"\n{repair.count_events(card.findings)}",
             f"Report: {out / 'report.html'}",
             f"Carry on with --state={asked.state}",

@@ -1,5 +1,7 @@
 """The flags that `repair`, `predict` and `query` share."""
 
+import contextlib
+import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,13 +14,21 @@ from patching_jax.errors import InputError
 from patching_jax.files.table import Options
 from patching_jax.repair.settings import Settings
 
+_WEIGHT = re.compile(r"""\s*(["']?)(?P<name>.+?)\1\s*[:=](?P<weight>[^:=]+)""")
+
 
 def define(values: flags.FlagValues, verb: str, state_help: str) -> None:
     """Declares where the rows, the model and the results are, and how to read the rows."""
     own: dict[str, Any] = {"flag_values": values}
     formats = "CSV, TSV, ARFF, Parquet, NPZ, or a folder or zip of images."
     flags.DEFINE_string("stream", None, f"The rows: {formats}", **own)
-    flags.DEFINE_string("model", None, "Your classifier, as an ONNX file.", **own)
+    flags.DEFINE_string(
+        "model",
+        None,
+        "Your classifier: an ONNX file, FILE.joblib with scikit-learn's interface, or "
+        "module:function that returns a base. The last two run your code, so trust their source.",
+        **own,
+    )
     flags.DEFINE_string("state", None, state_help, **own)
     flags.DEFINE_string("out", f"out/{verb}", "The folder for the results.", **own)
     flags.DEFINE_string(
@@ -58,6 +68,8 @@ def settings(values: flags.FlagValues, state: Path | None = None, **more: Any) -
         separator=values.separator,
         decimal=values.decimal,
         encoding=values.encoding,
+        time_column=more.pop("time_column", None),
+        weight_column=more.pop("weight_column", None),
     )
     path = as_path(values.state) or Path(state or "")
     if path.is_dir():
@@ -65,6 +77,21 @@ def settings(values: flags.FlagValues, state: Path | None = None, **more: Any) -
     stream, model = Path(values.stream).expanduser(), as_path(values.model)
     more |= {"pixels": values.pixels, "feature_columns": values.feature_columns}
     return Settings(stream, path, options, model, **more)
+
+
+def class_weight(text: str | None) -> str | dict[str, float] | None:
+    """The value of `--class_weight`."""
+    if text in (None, "balanced", "none"):
+        return text
+    pairs = [_WEIGHT.fullmatch(pair) for pair in str(text).strip().strip("{}").split(",")]
+    with contextlib.suppress(ValueError):
+        weights = {pair["name"]: float(pair["weight"]) for pair in pairs if pair}
+        if len(weights) == len(pairs):
+            return weights
+    raise InputError(
+        f"--class_weight must be balanced, none, or classes with their weights, each once, such "
+        f"as fraud:20,ok:1, not {text!r}."
+    )
 
 
 def as_path(value: str | None) -> Path | None:

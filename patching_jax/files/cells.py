@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-_MISSING = frozenset(["", "?", "-", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n"])
-_WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(_MISSING, math.nan)
+MISSING = frozenset(["", "?", "-", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n"])
+_WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(MISSING, math.nan)
 # "None" and "NA" are common names of classes, so fewer spellings mean "no name".
 _NAMELESS = frozenset(["?", "nan", "NaN"])
 _INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\ufeff"))
@@ -74,7 +74,11 @@ def decimal_votes(cells: Iterable[str]) -> tuple[int, int, list[str]]:
 
 def tidy(text: str) -> str:
     """`text` without the differences that nobody can see, and without the guard of `guarded`."""
-    text = unicodedata.normalize("NFC", text.translate(_INVISIBLE)).strip()
+    return unguarded(unicodedata.normalize("NFC", text.translate(_INVISIBLE)).strip())
+
+
+def unguarded(text: str) -> str:
+    """`text` without the guard of `guarded`."""
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
@@ -97,6 +101,12 @@ def names(cells: np.ndarray) -> np.ndarray:
     values = cells.tolist()
     known = {value: name(value) for value in set(values)}
     return np.array([known[value] for value in values], dtype=object)
+
+
+def texts(cells: np.ndarray) -> np.ndarray:
+    """`cells` `[n]` as objects: text exactly as it is, or NaN where there is none."""
+    values = (unguarded(cell) if isinstance(cell, str) else name(cell) for cell in cells.tolist())
+    return np.array([value or math.nan for value in values], dtype=object)
 
 
 def guarded(text: str) -> str:

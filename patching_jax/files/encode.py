@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from patching_jax.errors import InputError
 from patching_jax.files import cells
@@ -41,25 +42,41 @@ def match(table: Table, schema: Schema, label_column: str | None = None) -> Matc
 
 def encode(table: Table, schema: Schema, found: Match) -> Iterator[Records]:
     """The rows of `table`, with the schema's features in the schema's order."""
-    numeric = [i for i, categories in enumerate(schema.categories) if categories is None]
-    categorical = sorted(set(range(len(schema.columns))) - set(numeric))
-    fills = np.array([schema.columns[i].fill for i in numeric])
     start = 0
     for chunk in table.chunks():
         count = len(chunk.cells)
-        values = _numbers(table, chunk, [found.features[i] for i in numeric])
-        empty = np.isnan(values)
-        x = np.empty((count, len(schema.columns)), object if categorical else np.float32)
-        x[:, numeric] = np.where(empty, fills, values).astype(np.float32)
-        filled = empty.sum(axis=1)
-        for i in categorical:
-            x[:, i] = cells.names(chunk.cells[:, found.features[i]])
-            filled += x[:, i] == ""
+        x, filled = _features(table, schema, chunk, found.features)
         raw = chunk.labels if found.label is None else chunk.cells[:, found.label]
         labels = np.full(count, UNLABELLED, object) if raw is None else cells.names(raw)
         x = x.reshape(count, *schema.row_shape or (-1,))
         yield Records(x, labels, np.arange(start, start + count), filled)
         start += count
+
+
+def _features(
+    table: Table, schema: Schema, chunk: Chunk, places: Sequence[int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The features `[n, d]` in the columns `places`, and the empty cells `[n]` of each row."""
+    numeric = [i for i, categories in enumerate(schema.categories) if categories is None]
+    categorical = sorted(set(range(len(places))) - set(numeric))
+    exact = schema.reading == "exact"
+    values = numbers(table, chunk, [places[i] for i in numeric])
+    empty = np.isnan(values).sum(axis=1)
+    if schema.reading == "filled":
+        values = np.where(np.isnan(values), [schema.columns[i].fill for i in numeric], values)
+    values = values if exact else values.astype(np.float32)
+    rounded = np.argwhere(np.abs(values) >= 2**53) if exact else []
+    x = np.empty(
+        (len(values), len(places)), object if categorical or len(rounded) else values.dtype
+    )
+    x[:, numeric] = values
+    for row, index in rounded:  # Long codes, which float64 cannot hold.
+        if (text := str(chunk.cells[row, places[numeric[index]]]).strip()).lstrip("-").isdecimal():
+            x[row, numeric[index]] = int(text)
+    for i in categorical:
+        x[:, i] = (cells.texts if exact else cells.names)(chunk.cells[:, places[i]])
+        empty += (x[:, i] == "") | pd.isna(x[:, i])
+    return x, empty
 
 
 def _by_position(table: Table, schema: Schema, label: int | None) -> Match:
@@ -80,7 +97,7 @@ def _by_position(table: Table, schema: Schema, label: int | None) -> Match:
     )
 
 
-def _numbers(table: Table, chunk: Chunk, columns: Sequence[int]) -> np.ndarray:
+def numbers(table: Table, chunk: Chunk, columns: Sequence[int]) -> np.ndarray:
     """`[n, len(columns)]` float64, NaN where a cell is empty."""
     block = chunk.cells[:, columns]
     values = cells.plain_numbers(block, table.decimal)

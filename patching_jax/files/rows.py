@@ -12,10 +12,10 @@ class Records(NamedTuple):
     """Consecutive rows of a stream.
 
     Attributes:
-        x: `[n, ...]`, uint8 images, float32 features, or objects if some features are text.
+        x: `[n, ...]`, uint8 images, features, or objects if some features are text.
         labels: `[n]` objects, the name of each row's class or `UNLABELLED`.
         ids: `[n]`, each row's position in its file from 0, or each image's path.
-        filled: `[n]`, how many empty cells of each row were filled.
+        filled: `[n]`, how many of each row's features are empty cells.
     """
 
     x: np.ndarray

@@ -1,14 +1,17 @@
 """What each column of a table means. It is settled once, and kept with the state."""
 
 import collections
+import contextlib
 import dataclasses
+import itertools
 import math
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
+from patching_jax import validation
 from patching_jax.errors import InputError, check_choice
 from patching_jax.files import cells, limits, one_hot
 from patching_jax.files.table import LABEL_NAMES, Options, Table
@@ -21,14 +24,20 @@ _FEW_VALUES = 16
 _DATE = re.compile(r"(\d{1,4}([-/.])\d\d?\2\d{1,4}|\d\d?[ -][^\W\d]{3,9}[ -]\d{2,4})([ T].*)?")
 _FRACTION = re.compile(r"\d[.,]\d\d")
 _QUANTITY = re.compile(r"[^\w\s]{0,2}\s?\d[\d.,\s]*[^\d]{0,8}")
+_WHOLE = re.compile(r"\s*[-+]?\d+\s*")
+
+# "filled": float32 and tidied categories, with each empty number filled, as in format 1.
+# "gaps": the same with NaN for an empty number. "exact": types, precision and text unchanged.
+Reading: TypeAlias = Literal["filled", "gaps", "exact"]
 
 
 class Column(NamedTuple):
-    """A feature: numbers, whose gaps take `fill`, or else text from among `categories`."""
+    """A feature: numbers of `dtype` with the median `fill`, or else text among `categories`."""
 
     name: str
     fill: float = 0.0
     categories: tuple[str, ...] | None = None
+    dtype: str = "float64"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +52,7 @@ class Schema:
         left_out: The reason for each column that was found to be of no use.
         row_shape: The shape of a row, if it is an array's.
         base_classes: If the last features are a base's probabilities, the class of each.
+        reading: What is done to the cells.
     """
 
     columns: tuple[Column, ...]
@@ -52,6 +62,7 @@ class Schema:
     left_out: Mapping[str, str]
     row_shape: tuple[int, ...] | None = None
     base_classes: tuple[str, ...] = ()
+    reading: Reading = "filled"
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -79,7 +90,12 @@ class Schema:
 
 
 def infer(
-    table: Table, options: Options, takes: Sequence[str] | int | None = None, whole: bool = False
+    table: Table,
+    options: Options,
+    takes: Sequence[str] | int | None = None,
+    whole: bool = False,
+    reading: Reading = "filled",
+    dtypes: Sequence[np.dtype | None] = (None,),
 ) -> Schema:
     """Settles the meaning of each column.
 
@@ -88,25 +104,37 @@ def infer(
         options: What the user has said about it.
         takes: The names or the number of the features, if a model exists already.
         whole: Whether to look at all rows rather than the first `SAMPLE_ROWS`.
+        reading: What is to be done to the cells. A base's stored outputs are always filled.
+        dtypes: The type that a model needs, where that is known: one for all features, or for each.
     """
+    reading = "filled" if table.base_classes else reading
     sample = _sample(table, whole)
     label, features = _roles(table, options, takes)
     forced = {find(table, name, "--categorical_columns") for name in options.categorical_columns}
     # An existing model decides what is of use, and may take a declared category as a number.
     keep_all = bool(table.row_shape) or isinstance(takes, Sequence) or takes == len(features)
-    declared = table.categorical if takes is None else ()
+    keep_all |= reading == "exact" and takes is None and dtypes[0] is None
+    declared = table.categorical if takes is None and reading != "exact" else ()
     used = {table.names[index] for index in (*features, label) if index is not None}
     columns, left_out = [], {name: why for name, why in table.aside.items() if name not in used}
-    for index in features:
+    for index, needed in zip(features, itertools.cycle(dtypes)):
         name = table.names[index]
         if index in forced or name in declared:
             column, useless = _categories(name, cells.names(sample[:, index])), ""
         else:
             column, useless = _column(table, name, sample[:, index])
         useless = "dates" if name in table.dates and index not in forced else useless
-        useless = "row numbers" if name == "Unnamed: 0" else useless
-        if useless and not keep_all:
+        if name == "Unnamed: 0" and (takes is None or not keep_all):
+            left_out[name] = "row numbers"
+        elif useless and not keep_all:
             left_out[name] = useless
+        elif reading == "exact":
+            if column.categories is not None and needed is not None and not needed.hasobject:
+                raise InputError(
+                    f"{table.path}, column {name!r} holds text, and the model takes numbers. "
+                    "Encode it as in training, or name it in --ignore_columns."
+                )
+            columns.append(_typed(table, name, sample[:, index], needed, index in forced))
         else:
             columns.append(column)
     if not columns:
@@ -122,6 +150,7 @@ def infer(
         left_out=left_out,
         row_shape=table.row_shape,
         base_classes=table.base_classes,
+        reading=reading,
     )
     limits.check_width(table.path, one_hot.width(schema.categories) - len(table.base_classes))
     return schema
@@ -152,14 +181,14 @@ def locate(table: Table, names: Sequence[str]) -> list[int]:
         raise InputError(
             f"{table.path} lacks columns that the model needs: {cells.listed(absent)}."
         )
-    known = by_name(table)
-    return [known[name if name in known else name.casefold()] for name in names]
+    found = _matched(table, names)
+    return [found[name] for name in names]
 
 
 def missing(table: Table, names: Sequence[str]) -> list[str]:
     """Those of `names` that `table` has no column for, in any letter case."""
-    known = by_name(table)
-    return [name for name in names if name not in known and name.casefold() not in known]
+    found = _matched(table, names)
+    return [name for name in names if name not in found]
 
 
 def by_name(table: Table) -> dict[str, int]:
@@ -167,6 +196,13 @@ def by_name(table: Table) -> dict[str, int]:
     counts = collections.Counter(name.casefold() for name in table.names)
     exact = {name: index for index, name in enumerate(table.names)}
     return {n.casefold(): i for n, i in exact.items() if counts[n.casefold()] == 1} | exact
+
+
+def _matched(table: Table, names: Collection[str]) -> dict[str, int]:
+    """The position of each of `names` that `table` has, perhaps as an exporter has renamed it."""
+    known, found = by_name(table), validation.match_columns(list(names), table.names)
+    folded = {name: cells.tidy(name).casefold() for name in names}
+    return {name: known[key] for name, key in folded.items() if key in known} | found
 
 
 def _sample(table: Table, whole: bool) -> np.ndarray:
@@ -189,6 +225,9 @@ def _roles(
     ignored = {find(table, name, "--ignore_columns") for name in options.ignore_columns}
     asked = {find(table, name, "--categorical_columns") for name in options.categorical_columns}
     aside = {index for index, name in enumerate(table.names) if name in table.aside} - asked
+    for name in filter(None, (options.time_column, options.weight_column)):
+        with contextlib.suppress(InputError):  # Only the stream must have them, not --train.
+            ignored.add(find(table, name, "a flag"))
     free = sorted(set(range(len(table.names))) - ignored - aside)
     if table.row_shape:
         if ignored or options.categorical_columns:
@@ -203,7 +242,7 @@ def _roles(
     label: int | None = None
     if options.label_column:
         label = find(table, options.label_column, "--label_column")
-    elif usual or (others and len(free) != count):
+    elif usual or (others and (fixed or len(free) != count)):
         label = usual[0] if usual else others[-1]
     return label, fixed or [index for index in free if index != label]
 
@@ -225,6 +264,37 @@ def _column(table: Table, name: str, sample: np.ndarray) -> tuple[Column, str]:
     if not len(numbers):
         return Column(name), "empty"
     return Column(name, float(np.median(numbers))), ""
+
+
+def _typed(
+    table: Table, name: str, sample: np.ndarray, needed: np.dtype | None, forced: bool
+) -> Column:
+    """The column as a model needs it, or as the file declares it, or as pandas reads `sample`."""
+    declared = table.dtypes.get(name)
+    if needed is not None:
+        is_text = needed.hasobject
+    elif forced or (declared is not None and declared.hasobject):
+        is_text = True
+    else:
+        is_text = any(cells.number(cell, table.decimal) is None for cell in set(sample.tolist()))
+    if is_text:
+        return Column(name, categories=())  # The model knows its own categories.
+    if declared is not None and not declared.hasobject:
+        dtype = declared.name
+    elif sample.dtype != object:
+        dtype = sample.dtype.name
+    elif all(_WHOLE.fullmatch(str(cell)) for cell in sample):
+        dtype = "int64"
+    else:
+        words = {str(cell).strip().lower() for cell in sample}
+        dtype = "bool" if words <= {"true", "false"} else "float64"
+    return Column(name, dtype=dtype)
+
+
+def are_ids(labels: collections.Counter[str]) -> bool:
+    """Whether the values that `labels` counts are ids or dates, rather than classes."""
+    dated = all(_DATE.fullmatch(label) for label in labels)
+    return len(labels) > _FEW_VALUES and (dated or len(labels) > 0.9 * labels.total())
 
 
 def _are_numbers(texts: np.ndarray, distinct: int, present: int) -> bool:

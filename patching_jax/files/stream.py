@@ -10,18 +10,27 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
-from patching_jax.classes import MAX_CLASSES
+from patching_jax.classes import MAX_CLASSES, to_slots
 from patching_jax.errors import InputError
-from patching_jax.files import encode, formats, images
+from patching_jax.files import cells, encode, formats, images
 from patching_jax.files.depth import Levels
 from patching_jax.files.rows import UNLABELLED, Records
-from patching_jax.files.schema import Schema, infer
-from patching_jax.files.table import Options, Table
+from patching_jax.files.schema import Reading, Schema, are_ids, infer
+from patching_jax.files.table import LABEL_NAMES, Options, Table
+from patching_jax.times import Times
 
 ImageShape = tuple[int, int, int]
 
 _FRACTION = re.compile(r"[-+]?\d*[.,]\d+")
+_SLIPS = re.compile(r"""[\s_'"]|(?<=[^\W\d])-(?=\w)|[.,;]+$""")
+_FILLED = "Filled {}: a number with its column's median, a category with one that means empty."
+_EMPTY = {
+    "filled": _FILLED,
+    "gaps": f"{_FILLED} The base and the patch are told which were empty.",
+    "exact": "Gave the model the {} as they are.",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +47,11 @@ class Stream:
         table: The cells, unless the rows are images.
         label: The position of the labels among the table's columns, if they are there.
         levels: What was taken for black and white in images of more than 8 bits.
+        gaps: `[d]` bool, the numeric features of a table that have empty cells.
+        slots: `[n]`, in a table, a number for each row's label, or -1 where it has none.
+        times: The time of each row of the file, once a column has been named for it.
+        weights: `[n]`, likewise its weight.
+        order: `[n]`, the file's rows as `rows` gives them, if that is not the file's own order.
     """
 
     path: Path
@@ -49,6 +63,11 @@ class Stream:
     table: Table | None = None
     label: int | None = None
     levels: Levels | None = None
+    gaps: np.ndarray | None = None
+    slots: np.ndarray | None = None
+    times: Times | None = None
+    weights: np.ndarray | None = None
+    order: np.ndarray | None = None
 
     @property
     def size(self) -> int:
@@ -60,9 +79,17 @@ class Stream:
         """The labels that occur, in order of appearance."""
         return [name for name in self.counts if name != UNLABELLED]
 
+    def noting(self, *notes: str) -> "Stream":
+        """The stream with further notes."""
+        return dataclasses.replace(self, notes=(*self.notes, *notes))
+
 
 def open_rows(
-    path: Path, options: Options, known: Schema | Sequence[str] | int | None = None
+    path: Path,
+    options: Options,
+    known: Schema | Sequence[str] | int | None = None,
+    reading: Reading = "filled",
+    dtypes: Sequence[np.dtype | None] = (None,),
 ) -> Stream:
     """Opens a table or an NPZ file, and reads it once, so that any fault shows before work starts.
 
@@ -70,35 +97,43 @@ def open_rows(
         path: The file.
         options: What the user has said about it.
         known: The schema of an earlier file, or the names or number of a model's features.
+        reading: What a new schema does to the cells.
+        dtypes: The types that a model needs, as for `infer`.
     """
     if formats.holds_images(path):
         raise InputError(f"{path} is a folder or a zip of images, but the model takes a table.")
     names = known.names if isinstance(known, Schema) else known
     expected = names if isinstance(names, Sequence) else filter(None, [options.label_column])
     table = formats.open_table(path, options, list(expected))
-    schema = known if isinstance(known, Schema) else infer(table, options, known)
+    schema = (
+        known if isinstance(known, Schema) else infer(table, options, known, False, reading, dtypes)
+    )
     found = encode.match(table, schema, options.label_column)
     rows = functools.partial(encode.encode, table, schema, found)
     source = "" if found.label is None else f" in column {table.names[found.label]!r}"
     counts: collections.Counter[str] = collections.Counter()
-    digest, filled = hashlib.sha256(), 0
+    digest, empty, gaps = hashlib.sha256(), 0, np.zeros(len(schema.columns), bool)
+    slots = []
     for chunk in rows():
         counts.update(chunk.labels)
         _check_classes(path, counts, source)
-        filled += int(chunk.filled.sum())
+        known_labels = [UNLABELLED, *counts]
+        slots.append(to_slots(chunk.labels.tolist(), known_labels, MAX_CLASSES + 1)[0] - 1)
+        empty += int(chunk.filled.sum())
+        gaps |= pd.isna(chunk.x).any(axis=0).ravel()
         for part in (chunk.x, chunk.labels):
             digest.update(repr(part.tolist()).encode() if part.dtype == object else part.tobytes())
     if not counts:
         raise InputError(f"{path} has no rows.")
-    notes = [*table.notes, *_look_alikes(counts)]
-    if filled:
-        notes.append(
-            f"Filled {filled:,} empty feature cells of {path.name}: a number with its column's "
-            "median, a category with one that means empty."
-        )
+    notes = [*table.notes, *look_alikes(counts)]
+    if empty:
+        notes.append(_EMPTY[schema.reading].format(f"{empty:,} empty feature cells of {path.name}"))
     if not isinstance(known, Schema):
         notes += _guesses(path, schema, options, counts)
-    return Stream(path, rows, schema, counts, digest.hexdigest(), tuple(notes), table, found.label)
+    stream = Stream(
+        path, rows, schema, counts, digest.hexdigest(), tuple(notes), table, found.label
+    )
+    return dataclasses.replace(stream, gaps=gaps, slots=np.concatenate(slots))
 
 
 def open_images(
@@ -118,7 +153,20 @@ def open_images(
     counts = collections.Counter(labels.values())
     _check_classes(path, counts, " among its folders")
     rows = functools.partial(images.read_images, path, labels, shape, levels)
-    return Stream(path, rows, shape, counts, digest, (*notes, *_look_alikes(counts)), levels=levels)
+    return Stream(path, rows, shape, counts, digest, tuple(notes), levels=levels).noting(
+        *look_alikes(counts)
+    )
+
+
+def look_alikes(labels: Iterable[str]) -> Iterator[str]:
+    """A note for each of `labels` that may be another spelling of an earlier one."""
+    first: dict[object, str] = {}
+    for label in labels:
+        text = _SLIPS.sub("", unicodedata.normalize("NFKC", label).casefold())
+        value = cells.number(text)
+        other = first.setdefault(text if pd.isna(value) else value, label)
+        if other != label and UNLABELLED not in (other, label):
+            yield f"The labels {other!r} and {label!r} look alike, but count as two classes."
 
 
 def _check_classes(path: Path, counts: collections.Counter[str], source: str) -> None:
@@ -129,8 +177,10 @@ def _check_classes(path: Path, counts: collections.Counter[str], source: str) ->
         )
 
 
-def _guesses(path: Path, schema: Schema, options: Options, labels: Iterable[str]) -> list[str]:
-    """What was assumed about a first file. Raises if the assumed labels are measurements."""
+def _guesses(
+    path: Path, schema: Schema, options: Options, labels: collections.Counter[str]
+) -> list[str]:
+    """What was assumed about a first file. Raises if the assumed labels are no classes."""
     notes = [f"Left out column {name!r} ({why})." for name, why in schema.left_out.items()]
     if schema.label is None or options.label_column:
         return notes
@@ -139,12 +189,11 @@ def _guesses(path: Path, schema: Schema, options: Options, labels: Iterable[str]
             f"{path}, column {schema.label!r} holds measurements such as {label}, not classes. "
             "Name the column of labels with --label_column."
         )
+    present = collections.Counter({name: n for name, n in labels.items() if name != UNLABELLED})
+    if schema.label.casefold() not in LABEL_NAMES and are_ids(present):
+        raise InputError(
+            f"{path}, column {schema.label!r} has {len(present):,} different values in "
+            f"{present.total():,} rows, like ids or dates. Name the column of labels with "
+            "--label_column, even if it is this one."
+        )
     return [f"Took the labels from column {schema.label!r} (see --label_column).", *notes]
-
-
-def _look_alikes(labels: Iterable[str]) -> Iterator[str]:
-    first: dict[str, str] = {}
-    for label in labels:
-        other = first.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
-        if other != label and UNLABELLED not in (other, label):
-            yield f"The labels {other!r} and {label!r} look alike, but count as two classes."

@@ -32,6 +32,8 @@ class Options:
     separator: str | None = None
     decimal: str | None = None
     encoding: str | None = None
+    time_column: str | None = None
+    weight_column: str | None = None
 
 
 class Chunk(NamedTuple):

@@ -7,6 +7,7 @@ import numpy as np
 
 # In a short batch, one run of each class is what a stream with true runs looks like.
 _SHORT_BATCH, _LONG_BATCH = 64, 256
+_FEW_ROWS = 10  # Any order of these may be chance.
 _IN_PLACE = 0.9  # A sorted table stays sorted when a few of its labels are corrected.
 _CHANCE = 1e-6
 _REMEMBERED_ROWS = 4096  # No change is dated further back.
@@ -47,14 +48,14 @@ class Timeline(NamedTuple):
 
 
 def arrange(
-    slots: np.ndarray, times: np.ndarray | None, classes: int, random: np.random.Generator
+    slots: np.ndarray, times: np.ndarray | None, classes: int | None, random: np.random.Generator
 ) -> tuple[np.ndarray, bool]:
     """Puts rows in the order of their `times`, and shuffles those of one time if they are sorted.
 
     Args:
         slots: `[n]`, each row's class, or -1 if it has none.
         times: `[n]`, or None if all rows have the same.
-        classes: How many classes the model knows.
+        classes: How many classes the model knows, or None if the rows are a whole file.
         random: For the shuffle.
 
     Returns:
@@ -63,7 +64,7 @@ def arrange(
     times = np.zeros(len(slots)) if times is None else times
     order, shuffled = np.argsort(times, kind="stable"), False
     _, starts, sizes = np.unique(times[order], return_index=True, return_counts=True)
-    for start, size in np.stack([starts, sizes], 1)[sizes > _SHORT_BATCH]:
+    for start, size in np.stack([starts, sizes], 1)[sizes > _FEW_ROWS]:
         group = order[start : start + size]
         if is_sorted(slots[group][slots[group] >= 0], classes):
             random.shuffle(group)
@@ -71,11 +72,12 @@ def arrange(
     return order, shuffled
 
 
-def is_sorted(slots: np.ndarray, classes: int) -> bool:
+def is_sorted(slots: np.ndarray, classes: int | None) -> bool:
     """Whether the rows of each class in `slots` `[n]` stand together, in any order of classes."""
     _, slots, counts = np.unique(slots, return_inverse=True, return_counts=True)
     rows, present = len(slots), len(counts)
-    if rows <= (_SHORT_BATCH if 2 * present > classes else _LONG_BATCH):
+    least = 0 if classes is None else _SHORT_BATCH if 2 * present > classes else _LONG_BATCH
+    if rows <= least:
         return False
     order = np.argsort(np.bincount(slots, np.arange(rows)) / counts)
     in_place = np.bincount(slots, slots == order.repeat(counts[order])) / counts

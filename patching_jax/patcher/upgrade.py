@@ -66,6 +66,14 @@ def _meta(meta: dict[str, Any]) -> dict[str, Any]:
     if {"feed", "followed"} <= extra.keys():  # `repair` kept its own notes among the user's.
         meta["repair"] = {name: extra.pop(name) for name in ("feed", "followed")}
         extra.pop("holds_base", None)
+        feed = meta["repair"]["feed"]
+        feed["levels"] = {"uint16": [0, 2**16]}
+        if (meta["base"] or {}).get("kind") == "small" and isinstance(feed["layout"], dict):
+            columns = feed["layout"]["columns"]  # With their medians, it takes gaps in Python too.
+            meta["base"]["gaps"] = [
+                [c["fill"] if c["categories"] is None else "" for c in columns],
+                None,
+            ]
         if extra.get("seed") == meta["seed"]:
             del extra["seed"]
     return meta

@@ -12,7 +12,7 @@ from patching_jax.errors import InputError
 
 ClassWeight: TypeAlias = str | dict[Label, float] | None
 
-LARGEST = 1e100
+_LARGEST = 1e100
 _HALF_LIFE = 4096  # Rows.
 _ENOUGH_LABELS = 10
 
@@ -46,7 +46,7 @@ class Weighting(NamedTuple):
         """`[c]`, what the sample weights of each class are multiplied by, once rows are added."""
         totals = padding.pad_to(self.totals, len(classes))
         if self.class_weight == "balanced":
-            weights = 1 / np.maximum(totals, totals.sum() / LARGEST)
+            weights = 1 / np.maximum(totals, totals.sum() / _LARGEST)
         else:
             weights = self.stated(classes)
         return weights * self.rows / (weights @ totals)
@@ -75,6 +75,11 @@ def spare(probs: np.ndarray, base_probs: np.ndarray, spared: np.ndarray) -> np.n
     return reserved + rest * lacking / lacking.sum(1, keepdims=True)
 
 
+def are_weights(values: np.ndarray) -> np.ndarray:
+    """Whether each of `values` `[n]` can be a weight."""
+    return (values >= 0) & (values <= _LARGEST)
+
+
 def check_class_weight(class_weight: Any, classes: Sequence[Label]) -> ClassWeight:
     """A user's `class_weight`, for a model that knows `classes`, if it knows any yet."""
     if class_weight is None or (isinstance(class_weight, str) and class_weight == "balanced"):
@@ -85,7 +90,7 @@ def check_class_weight(class_weight: Any, classes: Sequence[Label]) -> ClassWeig
         )
     weights = dict(zip(check_classes(list(class_weight)), class_weight.values(), strict=True))
     for name, weight in weights.items():
-        if not (isinstance(weight, numbers.Real) and 0 <= float(weight) <= LARGEST):
+        if not (isinstance(weight, numbers.Real) and 0 <= float(weight) <= _LARGEST):
             raise InputError(
                 f"class_weight gives {name!r} the weight {weight!r}. A weight must be a finite "
                 "number, 0 or more."
@@ -113,7 +118,7 @@ def check_sample_weight(sample_weight: Any, labelled: np.ndarray) -> np.ndarray:
             f"x has {len(labelled)} rows, but sample_weight has the shape {list(weights.shape)}."
         )
     weights = np.where(labelled, weights, 0)
-    for row in np.flatnonzero(~((weights >= 0) & (weights <= LARGEST)))[:1]:
+    for row in np.flatnonzero(~are_weights(weights))[:1]:
         raise InputError(
             f"sample_weight[{row}] is {weights[row]}. A weight must be a finite number, 0 or more."
         )

@@ -40,7 +40,7 @@ def choose(session: Session, budget: int) -> np.ndarray:
         rows.batches(chunks, size), "choosing", -(-candidates(stream) // size)
     ):
         pool = rows.join([*best, block])
-        best = [pool.take(np.asarray(session.patcher.query(session.patcher.feed(pool.x), budget)))]
+        best = [pool.take(np.asarray(session.patcher.query(session.patcher.rows(pool), budget)))]
     return best[0].ids
 
 
@@ -84,5 +84,5 @@ def _cells(table: Table, ids: np.ndarray, columns: list[int]) -> Iterator[tuple[
     for chunk in table.chunks():
         for row in ids[(start <= ids) & (ids < start + len(chunk.cells))].tolist():
             values = chunk.cells[row - start, columns].tolist()
-            yield row, [cells.tidy(v) if isinstance(v, str) else cells.name(v) for v in values]
+            yield row, [cells.unguarded(v) if isinstance(v, str) else cells.name(v) for v in values]
         start += len(chunk.cells)

@@ -1,7 +1,8 @@
 """How the rows of a file reach a base. A state keeps this, so later files go the same way."""
 
+import contextlib
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from patching_jax.files import stream
-from patching_jax.files.schema import Schema
+from patching_jax.files.depth import Levels
+from patching_jax.files.schema import Column, Schema
 from patching_jax.files.table import Options
 
 # What is taken from each channel of a pixel from 0 to 255, and what the rest is divided by.
@@ -29,11 +31,17 @@ class Feed:
         layout: What the columns of a table mean, or the height, width and channels of an image.
         pixels: The entry of `PIXELS` that scales an image; None leaves it as uint8.
         channels_first: Whether an image's channels go before its height.
+        levels: What is black and what is white in images of more than 8 bits.
+        time_column: The column of a table that says when each row was answered.
+        weight_column: The one that says how much it counts.
     """
 
     layout: stream.ImageShape | Schema
     pixels: str | None = None
     channels_first: bool = False
+    levels: Levels | None = None
+    time_column: str | None = None
+    weight_column: str | None = None
 
     @property
     def columns(self) -> tuple[str, ...] | None:
@@ -45,12 +53,20 @@ class Feed:
         """Opens a file of such rows. Images have no order in time, so a `seed` shuffles them."""
         if isinstance(self.layout, Schema):
             return stream.open_rows(path, options, self.layout)
-        return stream.open_images(path, self.layout, seed)
+        return stream.open_images(path, self.layout, seed, self.levels)
 
-    def __call__(self, x: np.ndarray) -> np.ndarray | pd.DataFrame:
-        """`Records.x` as the base takes it."""
+    def __call__(self, x: np.ndarray, names: Sequence[str] | None) -> np.ndarray | pd.DataFrame:
+        """`Records.x` as the base takes it, whose `names` for the columns may not be the file's."""
+        if isinstance(self.layout, Schema) and self.layout.reading == "exact":
+            first, *rest = columns = self.layout.columns
+            if self.layout.row_shape:
+                return _typed(x, first)
+            if all(column[1:] == first[1:] for column in rest) and not pd.isna(x).any():
+                return pd.DataFrame(_typed(x, first), columns=names)  # Much faster, if it is wide.
+            typed = map(_typed, x.T, columns)
+            return pd.DataFrame(dict(zip(names or self.layout.names, typed, strict=True)))
         if x.dtype == object:
-            return pd.DataFrame(x, columns=self.columns).infer_objects()
+            return pd.DataFrame(x, columns=names).infer_objects()
         if self.pixels:
             offset, scale = (np.array(part, np.float32) for part in PIXELS[self.pixels])
             x = (x - offset) / scale
@@ -66,4 +82,15 @@ class Feed:
         """The feed that `to_json` gave `values` for."""
         stored = values["layout"]
         layout: Any = Schema.from_json(stored) if isinstance(stored, Mapping) else tuple(stored)
-        return cls(layout, values["pixels"], values["channels_first"])
+        return cls(**{**values, "layout": layout})
+
+
+def _typed(cells: np.ndarray, column: Column) -> np.ndarray:
+    """`cells` in the column's type, or as float64 if a gap or a fraction would be lost in that."""
+    if column.categories is not None:
+        return cells
+    with np.errstate(invalid="ignore"), contextlib.suppress(ValueError, OverflowError):
+        typed = cells.astype(column.dtype)
+        if typed.dtype.kind == "f" or (typed == cells).all():
+            return typed
+    return cells.astype(np.float64)

@@ -1,6 +1,6 @@
 """`repair`: answers each batch of a stream, scores the answers, and only then learns from it."""
 
-import array
+import copy
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,8 @@ from patching_jax import progress
 from patching_jax.classes import to_slots
 from patching_jax.files import rows
 from patching_jax.repair import sheets
+from patching_jax.repair.patcher import FilePatcher
+from patching_jax.repair.scoring import Tally
 from patching_jax.repair.session import Session
 from patching_jax.report.repair import Finding, Scorecard
 
@@ -21,38 +23,26 @@ def follow(session: Session, batch_size: int, predictions: Path) -> Scorecard:
     """Runs the model over the stream, test then train, and writes its answers to `predictions`."""
     patcher, stream = session.patcher, session.stream
     classes = list(map(str, to_slots(stream.classes, patcher.names)[1]))
-    confusion = np.zeros((2, len(classes), len(classes)), np.int64)
-    tallies = array.array("q")
-    findings, told, position = [], len(patcher.events_), session.start
-    places = np.full(
-        _DATED_ROWS + batch_size, position
-    )  # In the stream, of the last labelled rows.
+    # The file's corrections are of answers that were given before this run began.
+    deployed = copy.copy(patcher) if patcher.feedback == "corrections" else None
+    tally, log = Tally(classes), _EventLog(patcher, session.start, batch_size)
     scored = rows.between(stream.rows(), session.start, stream.size)
     total = -(-(stream.size - session.start) // batch_size)
     with sheets.predictions(predictions, classes, with_labels=True) as write:
         for batch in progress.track(rows.batches(scored, batch_size), "batches", total):
-            known = to_slots(patcher.names, classes)[0]
+            taught = _confirmed(batch, deployed) if deployed else batch
+            known, _ = to_slots(patcher.names, classes)
             probs = np.zeros((2, batch.size, len(classes)))
-            probs[1][:, known], probs[0][:, known] = patcher.follow(batch)
+            (probs[1][:, known], probs[0][:, known]), learned = patcher.follow(taught, stream)
             write(batch, probs[1], probs[0])
-            truth = to_slots(batch.labels[batch.labelled].tolist(), classes)[0]
-            answers = probs[:, batch.labelled].argmax(axis=2)
-            np.add.at(confusion, (np.arange(2)[:, None], truth, answers), 1)
-            learned = patcher.status().rows
-            index = np.arange(learned - len(truth), learned + 1) % len(places)
-            places[index] = position + np.append(np.flatnonzero(batch.labelled), batch.size)
-            for kind, row, detail in patcher.events_[told:]:
-                findings.append(Finding(int(places[row % len(places)]), kind, detail))
-            told, position = len(patcher.events_), position + batch.size
-            tallies.extend([batch.size, len(truth), *(answers == truth).sum(axis=1)])
-    sizes, labelled, *hits = np.array(tallies).reshape(-1, 4).T
-    ends = session.start + sizes.cumsum()
-    methods = ("baseline", patcher.method)
-    return Scorecard(methods, ends, labelled, np.stack(hits), classes, confusion, findings)
+            truth, _ = to_slots(taught.labels[taught.labelled].tolist(), classes)
+            tally.add(batch.size, truth, probs[:, taught.labelled])
+            log.add(batch.size, learned)
+    return tally.card(("baseline", patcher.method), session.start, log.findings, stream.order)
 
 
 def tables(card: Scorecard, seed: int) -> dict[str, pd.DataFrame]:
-    """`results` and `curves`, in percent. A batch without labels has no accuracy and no row."""
+    """`results` and `curves`, in percent but for the log loss. Unlabelled batches have no row."""
     (batches,) = np.nonzero(card.labelled)
     last = batches[-_FINAL_BATCHES:]
     results = {
@@ -61,6 +51,7 @@ def tables(card: Scorecard, seed: int) -> dict[str, pd.DataFrame]:
         "avg_acc": card.accuracy(batches),
         "final_acc": card.accuracy(last),
         "rows": card.labelled.sum(),
+        **card.scores,
     }
     curves = {
         "method": np.repeat(card.methods, len(batches)),
@@ -69,3 +60,26 @@ def tables(card: Scorecard, seed: int) -> dict[str, pd.DataFrame]:
         "accuracy": (100 * card.hits[:, batches] / card.labelled[batches]).ravel(),
     }
     return {"results": pd.DataFrame(results), "curves": pd.DataFrame(curves)}
+
+
+def _confirmed(batch: rows.Records, deployed: FilePatcher) -> rows.Records:
+    answers = np.array(deployed.names, object)[deployed.answer(batch)[0].argmax(axis=1)]
+    return batch._replace(labels=np.where(batch.labelled, batch.labels, answers))
+
+
+class _EventLog:
+    """The patcher's new events. It counts the rows that it has learned; these count all."""
+
+    def __init__(self, patcher: FilePatcher, start: int, batch_size: int) -> None:
+        self.findings: list[Finding] = []
+        self._patcher, self._told, self._position = patcher, len(patcher.events_), start
+        self._places = np.full(_DATED_ROWS + batch_size, start)  # A ring, by the patcher's count.
+
+    def add(self, size: int, learned: np.ndarray) -> None:
+        """Notes the events of a batch of `size` rows, of which those at `learned` were learned."""
+        total, places, events = self._patcher.status().rows, self._places, self._patcher.events_
+        ring = np.arange(total - len(learned), total + 1) % len(places)
+        places[ring] = self._position + np.append(learned, size)
+        for kind, row, detail in events[self._told :]:
+            self.findings.append(Finding(int(places[row % len(places)]), kind, detail))
+        self._told, self._position = len(events), self._position + size

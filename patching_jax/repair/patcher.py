@@ -1,14 +1,21 @@
 """A `Patcher` that takes the rows of files, and spells its classes as files do."""
 
+import functools
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from patching_jax import validation
 from patching_jax.bases.protocol import Base
+from patching_jax.classes import Label
 from patching_jax.errors import InputError
 from patching_jax.files import cells
 from patching_jax.files.rows import Records
 from patching_jax.files.schema import Schema
+from patching_jax.files.stream import Stream
+from patching_jax.patcher import delivery
 from patching_jax.patcher.shell import Patcher
 from patching_jax.patcher.state import Answers, PatcherState
 from patching_jax.repair import given
@@ -18,9 +25,18 @@ _REMEMBERED_STREAMS = 32
 
 
 class FilePatcher(Patcher):
-    """The model behind the verbs. Whoever makes or loads one sets its `feed`."""
+    """The model behind the verbs.
+
+    Attributes:
+        feed: How rows reach it. Whoever makes or loads one sets this.
+        notes: The warnings so far, by their kind.
+    """
 
     feed: Feed
+
+    @functools.cached_property
+    def notes(self) -> dict[str, str]:
+        return {}
 
     @property
     def names(self) -> list[str]:
@@ -42,17 +58,36 @@ class FilePatcher(Patcher):
         """The digests of the last files that it has learned from."""
         return self._state.repair["followed"] if self._state.repair else []
 
+    def expect(self, class_weight: str | Mapping[str, float] | None, feedback: str | None) -> None:
+        """Sets how labels are to be taken. What is None stays as it is."""
+        weights: Any = self.class_weight if class_weight is None else class_weight
+        if isinstance(class_weight, Mapping):
+            names = self._as_labels([cells.name(name) for name in class_weight])
+            weights = dict(zip(names, class_weight.values(), strict=True))
+        self._expect(None if weights == "none" else weights, feedback or self.feedback)
+
+    def rows(self, batch: Records) -> Any:
+        """`batch` as the base takes it."""
+        return self.feed(batch.x, self.columns)
+
     def answer(self, batch: Records) -> Answers:
         """Its probabilities and the base's, each `[n, c]`."""
-        return self._answer(self.feed(batch.x))
+        return self._answer(self.rows(batch))
 
-    def follow(self, batch: Records) -> Answers:
-        """`answer`, and then learns from the labels. From Python, classes may be integers."""
-        known = dict(zip(self.names, self._state.classes, strict=True))
-        if not isinstance(self._state.classes[0], str):
-            known = {n: int(n) for n in batch.labels if n.removeprefix("-").isdecimal()} | known
-        y = np.array([known.get(name, name) for name in batch.labels], object)
-        return self.predict_then_fit(self.feed(batch.x), y, batch.labelled)
+    def follow(self, batch: Records, stream: Stream) -> tuple[Answers, np.ndarray]:
+        """`answer`, and then learns. Also gives the indices of the rows learned, in that order."""
+        rows, layout = validation.check_rows(self.rows(batch), self._state.layout)
+        labels = self._as_labels(batch.labels[batch.labelled].tolist())
+        weights = None if stream.weights is None else stream.weights[batch.ids]
+        times = stream.times and stream.times._replace(values=stream.times.values[batch.ids])
+        delivered = delivery.check(self._state, batch.labelled, labels, weights, times)
+        if delivered.shuffled:
+            self.notes["sorted"] = "Batches that were sorted by class were taken as unordered."
+        if len(delivered.labels) < len(labels):
+            self.notes["left out"] = (
+                "Rows of weight 0, or from before the last change, were scored but not learned."
+            )
+        return self._follow(rows, layout, delivered), delivered.order[delivered.chosen]
 
     def save_after(self, digest: str, path: Path) -> None:
         """Stores the model, and what later files need to be read like the one with `digest`."""
@@ -61,6 +96,17 @@ class FilePatcher(Patcher):
             repair={"feed": self.feed.to_json(), "followed": followed}
         )
         self.save(path)
+
+    def _as_labels(self, names: Sequence[str]) -> list[Label]:
+        """`names` from a file as classes, which may be integers if the state is from Python."""
+        known = dict(zip(self.names, self._state.classes, strict=True))
+        if not isinstance(self._state.classes[0], str):
+            known = {n: int(n) for n in names if n.removeprefix("-").isdecimal()} | known
+        return [known.get(name, name) for name in names]
+
+    def _warn(self, doubts: Iterable[tuple[str, str]], stacklevel: int) -> None:
+        for kind, text in doubts:
+            self.notes.setdefault(kind, f"Warning: {text}")
 
     @staticmethod
     def _missing_base(path: Path, state: PatcherState) -> Base:

@@ -4,17 +4,17 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
+from patching_jax import validation
+from patching_jax.bases import encoding
 from patching_jax.bases.protocol import Base
 from patching_jax.errors import InputError, check_choice
-from patching_jax.files import formats
+from patching_jax.files import cells, formats, rows
 from patching_jax.files.schema import Schema
-from patching_jax.files.stream import Stream, open_rows
+from patching_jax.files.stream import Stream, look_alikes, open_rows
 from patching_jax.files.table import positions
 from patching_jax.methods import FOR_PATCHER
 from patching_jax.patcher import file as patcher_file
-from patching_jax.repair import given, trained
+from patching_jax.repair import given, models, sequence, trained
 from patching_jax.repair.feed import Feed
 from patching_jax.repair.patcher import FilePatcher
 from patching_jax.repair.settings import Settings
@@ -48,7 +48,7 @@ def begin(settings: Settings) -> Session:
     if settings.model:
         if settings.train:
             raise InputError("--train is for when there is no --model. Give one of the two.")
-        model = given.load_model(settings.model, settings.layer)
+        model = models.load(settings.model, settings.layer)
         feed, stream = given.open_for_model(model, settings, settings.seed)
         return _on_given(model, feed, stream, settings, f"The base is {settings.model.name}.")
     first = settings.train or settings.stream
@@ -56,8 +56,8 @@ def begin(settings: Settings) -> Session:
         size = settings.image_size or trained.IMAGE_SIZES[settings.backbone]
         source = Feed((size, size, 3)).open(first, settings.options, settings.seed)
     else:
-        source = open_rows(first, settings.options, settings.feature_columns or None)
-    feed = Feed(source.layout)
+        source = open_rows(first, settings.options, settings.feature_columns or None, "gaps")
+    feed = Feed(source.layout, levels=source.levels)
     if isinstance(source.layout, Schema) and source.layout.base_classes:
         if settings.train:
             raise InputError(f"{first} holds a model's probabilities, so it cannot be --train.")
@@ -66,22 +66,25 @@ def begin(settings: Settings) -> Session:
     return _on_trained(feed, source, settings)
 
 
-def resume(settings: Settings, shuffle: bool = False) -> Session:
-    """Carries on from the stored state. `shuffle` is for learning from images."""
-    model = given.load_model(settings.model, settings.layer) if settings.model else None
+def resume(settings: Settings, learning: bool = False) -> Session:
+    """Carries on from the stored state. For `learning`, the rows are put in order."""
+    model = models.load(settings.model, settings.layer) if settings.model else None
     patcher = FilePatcher.load(settings.state, model)
     if settings.method not in (None, patcher.method):
         raise InputError(
             f"{settings.state} follows the method {patcher.method}, not {settings.method}. "
             "Drop --method, or start a new --state."
         )
-    seed = patcher.seed if shuffle else None
+    seed = patcher.seed if learning else None
     if feed := patcher.stored_feed:
         stream = feed.open(settings.stream, settings.options, seed)
     else:  # The state was saved from Python.
         assert model
         feed, stream = given.open_for_model(model, settings, seed, patcher.columns)
-    patcher.feed, notes = feed, list(stream.notes)
+    if learning:
+        patcher.expect(settings.class_weight, settings.feedback)
+        feed, stream = _to_follow(feed, stream, settings, patcher.seed, patcher.feedback)
+    patcher.feed, notes = feed, _notes(patcher, stream)
     unused = [
         f"--{flag}" for flag in ("train", "classes", "feature_columns") if getattr(settings, flag)
     ]
@@ -92,7 +95,25 @@ def resume(settings: Settings, shuffle: bool = False) -> Session:
     return Session(patcher, stream, f"Carried on from {settings.state}.", tuple(notes))
 
 
-def require_labels(stream: Stream) -> None:
+def _to_follow(
+    feed: Feed, stream: Stream, settings: Settings, seed: int, feedback: str | None
+) -> tuple[Feed, Stream]:
+    """`stream` ready to be learned from, and `feed` with what later files need to be like it."""
+    confirming, options = feedback == "corrections", settings.options
+    if not confirming or stream.label is None:
+        _require_labels(stream)
+    feed = sequence.with_columns(feed, stream, options.time_column, options.weight_column)
+    feed = dataclasses.replace(feed, levels=stream.levels)
+    return feed, sequence.arranged(stream, feed, seed, confirming)
+
+
+def _notes(patcher: FilePatcher, stream: Stream) -> list[str]:
+    alike = look_alikes(dict.fromkeys([*patcher.names, *stream.classes]))
+    own = set(look_alikes(stream.counts))  # Told again, beside the model's spelling.
+    return [*patcher.base.notes, *(note for note in stream.notes if note not in own), *alike]
+
+
+def _require_labels(stream: Stream) -> None:
     """Refuses a stream that has nothing to learn from."""
     if stream.classes:
         return
@@ -121,16 +142,25 @@ def _spare_history(path: Path) -> None:
 
 
 def _on_given(base: Base, feed: Feed, stream: Stream, settings: Settings, origin: str) -> Session:
-    require_labels(stream)
-    _, probs = base.encode(feed(next(stream.rows()).x[:1]))
-    count = np.shape(probs)[1]
+    feed, stream = _to_follow(feed, stream, settings, settings.seed, settings.feedback)
+    first = feed(next(stream.rows()).x[:1], base.columns or feed.columns)
+    try:
+        count = encoding.encode(base, validation.as_rows(first), []).probs.shape[1]
+    except InputError:
+        raise
+    except Exception as error:  # The user's function may raise anything.
+        raise InputError(f"The model fails on the rows of {stream.path}: {error!r}") from error
     stored = stream.layout.base_classes if isinstance(stream.layout, Schema) else ()
     named = settings.classes or (stored if stored != positions(count) else ())
-    classes, assumed = given.name_outputs(count, named, stream)
-    notes = [*stream.notes, assumed]
-    if not set(classes) & set(stream.classes):
-        notes.append("No label of the stream is among the base's classes. Check --classes.")
+    own = [cells.name(label) for label in base.classes or ()]
+    classes, assumed = given.name_outputs(count, named, stream, own)
     patcher = _patcher(base, classes, feed, settings)
+    notes = [*_notes(patcher, stream), assumed]
+    if stream.classes and not set(classes) & set(stream.classes):
+        notes.append(
+            f"No label of the stream is among the base's classes, {cells.listed(classes)}. "
+            "Check --classes."
+        )
     return Session(patcher, stream, origin, tuple(filter(None, notes)))
 
 
@@ -140,17 +170,24 @@ def _on_trained(feed: Feed, source: Stream, settings: Settings) -> Session:
     stream = (
         feed.open(settings.stream, settings.options, settings.seed) if settings.train else source
     )
-    require_labels(source)
-    require_labels(stream)
+    _require_labels(source)
+    feed, stream = _to_follow(feed, stream, settings, settings.seed, settings.feedback)
+    source = source if settings.train else stream
+    if settings.feedback == "corrections" and source.counts[rows.UNLABELLED] and not settings.train:
+        raise InputError(
+            "With --feedback=corrections, a row without a label confirms a model's answer, and "
+            "there is no model yet. Give --model, --train or an earlier --state."
+        )
     count = source.size if settings.train else source.size // _START_SHARE
     if not count:
         raise InputError(
             f"{source.path} has {source.size} rows, too few to train a base on a tenth of them. "
             "Give --train or --model."
         )
-    made = trained.train(source, count, settings)
+    made = trained.train(source, count, stream, settings)
     patcher = _patcher(made.base, made.classes, feed, settings)
-    notes = list(dict.fromkeys([*source.notes, *stream.notes]))
+    notes = _notes(patcher, stream)
+    notes = list(dict.fromkeys([*source.notes, *notes])) if settings.train else notes
     if len(set(made.sample.labels)) == 1:
         notes.append(
             f"The base saw only the class {made.classes[0]!r}. Is the file sorted by class?"
@@ -158,14 +195,15 @@ def _on_trained(feed: Feed, source: Stream, settings: Settings) -> Session:
     origin = f"A base was trained on {made.sample.size:,} labels from"
     if settings.train:  # Its rows need not be in the order of time, so they are no stream.
         return Session(patcher, stream, f"{origin} {source.path.name}.", tuple(notes))
-    trained.warm_up(patcher, made)
+    trained.warm_up(patcher, made, stream)
     origin += f" the first {count:,} rows, which are not scored."
     return Session(patcher, stream, origin, tuple(notes), count)
 
 
 def _patcher(base: Base, classes: Sequence[str], feed: Feed, settings: Settings) -> FilePatcher:
     patcher = FilePatcher(
-        base, list(classes), settings.method or "auto", settings.seed, columns=feed.columns
+        base, list(classes), settings.method or "auto", settings.seed, base.columns or feed.columns
     )
+    patcher.expect(settings.class_weight, settings.feedback)
     patcher.feed = feed
     return patcher

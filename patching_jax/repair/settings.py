@@ -1,7 +1,7 @@
 """What the user asks of `repair`, `predict` or `query`."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from patching_jax.files.table import Options
@@ -18,6 +18,8 @@ class Settings:
     state: Path
     options: Options = dataclasses.field(default_factory=Options)
     model: Path | None = None
+    class_weight: str | Mapping[str, float] | None = None
+    feedback: str | None = None
     train: Path | None = None
     feature_columns: Sequence[str] = ()
     classes: Sequence[str] = ()

@@ -11,6 +11,7 @@ from patching_jax.bases.protocol import Base
 from patching_jax.classes import in_order, to_slots
 from patching_jax.errors import InputError
 from patching_jax.files import one_hot, rows
+from patching_jax.files.gaps import Gaps
 from patching_jax.files.schema import Schema
 from patching_jax.files.stream import Stream
 from patching_jax.repair.patcher import FilePatcher
@@ -41,8 +42,8 @@ class Trained(NamedTuple):
     without: Callable[[np.ndarray], Base] | None = None
 
 
-def train(source: Stream, count: int, settings: Settings) -> Trained:
-    """Trains a base on the labelled ones among the first `count` rows of `source`."""
+def train(source: Stream, count: int, stream: Stream, settings: Settings) -> Trained:
+    """Trains a base on the labelled ones among the first `count` rows of `source`, for `stream`."""
     layout = source.layout
     use_backbone = not isinstance(layout, Schema) and settings.backbone == "resnet18"
     categories = layout.categories if isinstance(layout, Schema) else (None,) * int(np.prod(layout))
@@ -70,14 +71,20 @@ def train(source: Stream, count: int, settings: Settings) -> Trained:
         head = own.train_head(sample.x, labels, len(classes), settings.seed, settings.layer)
         return Trained(head, classes, sample)
 
+    gaps = None
+    if isinstance(layout, Schema):
+        gaps = Gaps.of(layout.columns, np.logical_or(source.gaps, stream.gaps))
+
     def without(left_out: np.ndarray) -> Base:
         mask = np.isin(np.arange(sample.size), left_out, invert=True)
-        return own.train_small(sample.x, categories, labels, len(classes), settings.seed, mask)
+        return own.train_small(
+            sample.x, categories, labels, len(classes), settings.seed, mask, gaps
+        )
 
     return Trained(without(np.arange(0)), classes, sample, without)
 
 
-def warm_up(patcher: FilePatcher, trained: Trained) -> None:
+def warm_up(patcher: FilePatcher, trained: Trained, stream: Stream) -> None:
     """Lets the patch learn from the rows that trained the base, so that it does not start empty.
 
     The base is nearly always right on those rows, and its first real errors would look like drift.
@@ -88,8 +95,9 @@ def warm_up(patcher: FilePatcher, trained: Trained) -> None:
         return
     for fold in np.array_split(np.arange(trained.sample.size), _FOLDS):
         patcher.base = trained.without(fold)
-        patcher.follow(trained.sample.take(fold))
+        patcher.follow(trained.sample.take(fold), stream)
     patcher.base = trained.base
+    patcher.notes.clear()
 
 
 def _sample(source: Stream, count: int, most: int, seed: int) -> Iterator[rows.Records]:

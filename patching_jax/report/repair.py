@@ -1,6 +1,7 @@
 """The page that `repair` writes: accuracy over time, what happened, and which classes suffer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ _EVENT_MARKERS = {
 
 
 class Finding(NamedTuple):
-    """An event of the patcher, at the `row` of the stream where it took effect."""
+    """An event of the patcher, at the `row` where it took effect, in the order followed."""
 
     row: int
     kind: str
@@ -38,6 +39,8 @@ class Scorecard(NamedTuple):
         classes: The names of the classes.
         confusion: `[2, c, c]`, the rows of each class that each method gave each answer.
         findings: The events.
+        scores: Further scores `[2]`, by their names in results.csv.
+        order: The file's rows in the order in which they were followed, if that is another.
     """
 
     methods: tuple[str, str]
@@ -47,6 +50,15 @@ class Scorecard(NamedTuple):
     classes: Sequence[str]
     confusion: np.ndarray
     findings: Sequence[Finding]
+    scores: Mapping[str, np.ndarray] = MappingProxyType({})
+    order: np.ndarray | None = None
+
+    @property
+    def events(self) -> Sequence[Finding]:
+        """The findings, at the rows of the file."""
+        if (order := self.order) is None:
+            return self.findings
+        return [one._replace(row=int(order.take(one.row, mode="clip"))) for one in self.findings]
 
     def accuracy(self, batches: np.ndarray | slice = slice(None)) -> np.ndarray:
         """`[2]`, the percentage of the scored rows of `batches` that each method got right."""
@@ -82,7 +94,7 @@ def render(name: str, card: Scorecard, notes: Sequence[str]) -> str:
         page.heading("Classes that suffer"),
         *_classes(card),
         page.heading("Events"),
-        *_events(card.findings),
+        *_events(card.events),
         page.heading("About this run"),
         *map(page.paragraph, notes),
     ]

@@ -76,6 +76,10 @@ def test_a_state_of_repair_gives_its_recorded_probabilities_and_goes_on(name, tm
 
     answers = run("predict", table(12, 1)).filter(regex="^p_")
     np.testing.assert_allclose(answers, RECORDED[name], atol=1e-4)
+    if name == "trained":  # In Python too, its empty cells take their medians.
+        patcher = pj.Patcher.load(tmp_path / name)
+        np.testing.assert_allclose(patcher.predict_proba(table(12, 1)), RECORDED[name], atol=1e-4)
+        assert patcher.extra == {}
     answers = run("repair", table(400, 5))[-100:]  # The names are swapped back.
     assert (answers.prediction == answers.label).mean() > 0.95
 

@@ -6,6 +6,7 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn import metrics
 
 import patching_jax as pj
 from patching_jax.files import table
@@ -28,6 +29,21 @@ def test_the_scores_are_those_of_the_written_predictions(repaired, frame, sheet)
         by_batch = right[method].groupby(np.arange(909) // 50).mean()  # The last one has 9 rows.
         np.testing.assert_allclose(curves[curves["method"] == method]["accuracy"], by_batch, 1e-4)
     assert json.loads((repaired.out / "config.json").read_text())["batch_size"] == 50
+
+
+def test_the_further_scores_are_scikit_learns(repaired, frame):
+    answers = pd.read_csv(repaired.out / "predictions.csv")
+    results = pd.read_csv(repaired.out / "results.csv", index_col="method")
+    _, base_probs = pj.Patcher.load(repaired.state).base.encode(frame[["a", "b"]][101:])
+    up = answers["label"] == "up"
+    for method, p_up in {"baseline": base_probs[:, 1], "auto": answers["p_up"]}.items():
+        expected = [
+            metrics.log_loss(up, p_up.clip(1e-4, 1 - 1e-4)),
+            100 * metrics.balanced_accuracy_score(up, p_up > 0.5),
+            100 * metrics.roc_auc_score(up, p_up),
+        ]
+        found = results.loc[method, ["log_loss", "balanced_acc", "auc"]]
+        np.testing.assert_allclose(found.astype(float), expected, 2e-3)
 
 
 def test_the_drift_is_found_and_repaired(repaired):
@@ -146,7 +162,7 @@ def test_categorical_columns_work_also_from_python(tmp_path, frame, verb, sheet)
 
 
 def test_a_start_of_one_class_is_pointed_out(tmp_path, frame, verb):
-    frame.sort_values("label").to_csv(tmp_path / "s.csv", index=False)
+    frame.assign(label=frame["label"].where(frame.index > 100, "down")).to_csv(tmp_path / "s.csv")
     assert "saw only the class 'down'" in verb("repair", stream=tmp_path / "s.csv", out=tmp_path)
 
 

@@ -1,0 +1,104 @@
+"""A file's rows in the order in which they are learned, with their times and weights."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+
+from patching_jax import padding, times
+from patching_jax.errors import InputError
+from patching_jax.files import cells, rows, schema
+from patching_jax.files.stream import Stream
+from patching_jax.files.table import Table
+from patching_jax.patcher import ordering, weighting
+from patching_jax.repair.feed import Feed
+
+_HELD_CELLS = 2**23
+
+
+def with_columns(feed: Feed, stream: Stream, time: str | None, weight: str | None) -> Feed:
+    """`feed` with the columns of `stream` that `--time_column` and `--weight_column` name."""
+    for field, wanted in {"time_column": time, "weight_column": weight}.items():
+        if wanted is None:
+            continue
+        if stream.table is None or stream.table.row_shape:
+            raise InputError(f"--{field} is for tables, and {stream.path} has no columns.")
+        index = schema.find(stream.table, wanted, f"--{field}")
+        if index == stream.label:
+            raise InputError(f"--{field}={wanted} is the column of labels.")
+        feed = dataclasses.replace(feed, **{field: stream.table.names[index]})
+    return feed
+
+
+def arranged(stream: Stream, feed: Feed, seed: int, confirming: bool) -> Stream:
+    """`stream` in the order of its times, and shuffled where it is sorted by class.
+
+    When `confirming`, a row without a label has one too: its answer.
+    """
+    table, slots = stream.table, stream.slots
+    if table is None or slots is None:  # Images are shuffled as they are listed.
+        return stream
+    present = {}
+    for role, name in {"time": feed.time_column, "weight": feed.weight_column}.items():
+        if name is not None and schema.missing(table, [name]):
+            stream = stream.noting(f"{table.path.name} lacks the {role}s of column {name!r}.")
+        elif name is not None:
+            (present[role],) = schema.locate(table, [name])
+    slots = slots + confirming
+    when = _times(table, present["time"]) if "time" in present else None
+    weights = _weights(table, present["weight"], slots >= 0) if "weight" in present else None
+    stream = dataclasses.replace(stream, times=when, weights=weights)
+    order, shuffled = ordering.arrange(
+        slots, when and when.values, None, np.random.default_rng(seed)
+    )
+    if shuffled:
+        where = "Rows of the same time are" if when else f"{table.path.name} is"
+        stream = stream.noting(
+            f"{where} sorted by class, so the rows were taken as unordered and shuffled. "
+            "To keep an order, name a column that gives it in --time_column."
+        )
+    if when and (np.diff(when.values) < 0).any():
+        stream = stream.noting(f"Put the rows in the order of column {feed.time_column!r}.")
+    if not (np.diff(order) < 0).any():
+        return stream
+    read = functools.partial(_reordered, stream, order, max(_HELD_CELLS // len(table.names), 1))
+    return dataclasses.replace(stream, rows=read, order=order)
+
+
+def _reordered(stream: Stream, order: np.ndarray, held: int) -> Iterator[rows.Records]:
+    """Reads the file once for every `held` rows, so that it need not fit in memory."""
+    for piece in padding.pieces(len(order), held):
+        wanted = np.zeros(len(order), bool)
+        wanted[order[piece]] = True
+        found = rows.join([chunk.take(wanted[chunk.ids]) for chunk in stream.rows()])
+        yield found.take(np.searchsorted(found.ids, order[piece]))
+
+
+def _column(table: Table, index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A column's cells, their values or else NaN, and their places, each `[n]`."""
+    parts = [(chunk.cells[:, index].copy(), chunk.places) for chunk in table.chunks()]
+    raw, places = map(np.concatenate, zip(*parts, strict=True))
+    return raw, np.array([cells.number(cell, table.decimal) for cell in raw], float), places
+
+
+def _times(table: Table, index: int) -> times.Times:
+    raw, values, places = _column(table, index)
+    if dated := bool(np.isnan(values[0])):
+        values = times.parse_dates(cells.names(raw))
+    for row in np.flatnonzero(~(np.abs(values) < times.LARGEST))[:1]:
+        raise InputError(
+            f"{table.where(places[row], index)}: {str(raw[row])!r:.60} is no time. "
+            "Times are all numbers, or all dates such as 2024-12-31 23:59."
+        )
+    return times.Times(values, dated)
+
+
+def _weights(table: Table, index: int, labelled: np.ndarray) -> np.ndarray:
+    raw, values, places = _column(table, index)
+    for row in np.flatnonzero(labelled & ~weighting.are_weights(values))[:1]:
+        raise InputError(
+            f"{table.where(places[row], index)}: {str(raw[row])!r:.60} is no weight. "
+            "A weight is a finite number, 0 or more."
+        )
+    return values
