@@ -61,12 +61,15 @@ class Feed:
             first, *rest = columns = self.layout.columns
             if self.layout.row_shape:
                 return _typed(x, first)
+            if names is None and x.dtype != object:  # The state has met only arrays.
+                return x
+            names = names or self.layout.names
             if all(column[1:] == first[1:] for column in rest) and not pd.isna(x).any():
                 return pd.DataFrame(_typed(x, first), columns=names)  # Much faster, if it is wide.
             typed = map(_typed, x.T, columns)
-            return pd.DataFrame(dict(zip(names or self.layout.names, typed, strict=True)))
+            return pd.DataFrame(dict(zip(names, typed, strict=True)))
         if x.dtype == object:
-            return pd.DataFrame(x, columns=names).infer_objects()
+            return pd.DataFrame(x, columns=names or self.columns).infer_objects()
         if self.pixels:
             offset, scale = (np.array(part, np.float32) for part in PIXELS[self.pixels])
             x = (x - offset) / scale

@@ -2,6 +2,7 @@
 
 import sys
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +11,7 @@ import patching_jax as pj
 from patching_jax.files.gaps import Gaps
 from patching_jax.repair import session
 from patching_jax.repair.settings import Settings
+from tests import zoo
 
 SPY = """
 import numpy as np
@@ -62,6 +64,43 @@ def test_a_function_gets_the_frame_that_was_saved(here, verb, name):
     labelled.to_csv(name, index=False) if name == "t.csv" else labelled.to_parquet(name)
     unpatched(verb, here / name, here / "spy.py:base")
     pd.testing.assert_frame_equal(sys.modules["spy"].seen[-1], table, check_exact=True)
+
+
+def check_own_answers(verb, here, case, form):
+    fitted, (x, y) = zoo.fitted(case), zoo.table(case, 1, 40)
+    if form == "onnx":
+        model = fitted.export(here / "model.onnx")
+    else:
+        joblib.dump(fitted.model, model := here / "model.joblib")
+    x.assign(label=y)[y != y[0]].to_csv("s.csv", index=False)  # The file lacks a class.
+    answers, _ = unpatched(verb, here / "s.csv", model)
+    labels, probs = fitted.answers(x[y != y[0]])
+    assert answers["prediction"].tolist() == labels.astype(str).tolist()
+    if probs is not None:
+        found = answers[[f"p_{name}" for name in fitted.model.classes_]]
+        np.testing.assert_allclose(found, probs, atol=1e-5)
+
+
+@pytest.mark.parametrize("case", zoo.CASES, ids=str)
+def test_a_joblib_file_gives_the_models_own_answers(verb, here, case):
+    check_own_answers(verb, here, case, "joblib")
+
+
+@pytest.mark.parametrize("case", zoo.EXPORTED, ids=str)
+def test_an_onnx_file_gives_the_models_own_answers(verb, here, case):
+    check_own_answers(verb, here, case, "onnx")
+
+
+def test_a_model_of_one_text_finds_its_column_or_asks(here, verb, refusal):
+    case = zoo.Case("text", 2, "text")
+    fitted, (x, y) = zoo.fitted(case), zoo.table(case, 1, 40)
+    joblib.dump(fitted.model, "model.joblib")
+    table = pd.DataFrame({"id": range(40), "review": x["text"], "label": y})
+    table.to_csv("s.csv", index=False)
+    answers, _ = unpatched(verb, here / "s.csv", here / "model.joblib")
+    assert answers["prediction"].tolist() == fitted.answers(x)[0].tolist()
+    table.assign(author="me").to_csv("s.csv", index=False)
+    assert "has 2: 'review', 'author'" in refusal("repair", stream="s.csv", model="model.joblib")
 
 
 def test_an_array_keeps_its_type(here, verb):
