@@ -46,11 +46,15 @@ def encode(table: Table, schema: Schema, found: Match) -> Iterator[Records]:
     for chunk in table.chunks():
         count = len(chunk.cells)
         x, filled = _features(table, schema, chunk, found.features)
-        raw = chunk.labels if found.label is None else chunk.cells[:, found.label]
-        labels = np.full(count, UNLABELLED, object) if raw is None else cells.names(raw)
         x = x.reshape(count, *schema.row_shape or (-1,))
-        yield Records(x, labels, np.arange(start, start + count), filled)
+        yield Records(x, labels(chunk, found.label), np.arange(start, start + count), filled)
         start += count
+
+
+def labels(chunk: Chunk, column: int | None) -> np.ndarray:
+    """The names `[n]` in `column`, or else those that the format keeps apart."""
+    raw = chunk.labels if column is None else chunk.cells[:, column]
+    return np.full(len(chunk.cells), UNLABELLED, object) if raw is None else cells.names(raw)
 
 
 def _features(
@@ -60,7 +64,7 @@ def _features(
     numeric = [i for i, categories in enumerate(schema.categories) if categories is None]
     categorical = sorted(set(range(len(places))) - set(numeric))
     exact = schema.reading == "exact"
-    values = numbers(table, chunk, [places[i] for i in numeric])
+    values = _numbers(table, chunk, [places[i] for i in numeric])
     empty = np.isnan(values).sum(axis=1)
     if schema.reading == "filled":
         values = np.where(np.isnan(values), [schema.columns[i].fill for i in numeric], values)
@@ -97,7 +101,7 @@ def _by_position(table: Table, schema: Schema, label: int | None) -> Match:
     )
 
 
-def numbers(table: Table, chunk: Chunk, columns: Sequence[int]) -> np.ndarray:
+def _numbers(table: Table, chunk: Chunk, columns: Sequence[int]) -> np.ndarray:
     """`[n, len(columns)]` float64, NaN where a cell is empty."""
     block = chunk.cells[:, columns]
     values = cells.plain_numbers(block, table.decimal)

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from patching_jax.classes import MAX_CLASSES, to_slots
+from patching_jax.classes import MAX_CLASSES
 from patching_jax.errors import InputError
 from patching_jax.files import cells, encode, formats, images
 from patching_jax.files.depth import Levels
@@ -48,7 +48,6 @@ class Stream:
         label: The position of the labels among the table's columns, if they are there.
         levels: What was taken for black and white in images of more than 8 bits.
         gaps: `[d]` bool, the numeric features of a table that have empty cells.
-        slots: `[n]`, in a table, a number for each row's label, or -1 where it has none.
         times: The time of each row of the file, once a column has been named for it.
         weights: `[n]`, likewise its weight.
         order: `[n]`, the file's rows as `rows` gives them, if that is not the file's own order.
@@ -64,7 +63,6 @@ class Stream:
     label: int | None = None
     levels: Levels | None = None
     gaps: np.ndarray | None = None
-    slots: np.ndarray | None = None
     times: Times | None = None
     weights: np.ndarray | None = None
     order: np.ndarray | None = None
@@ -113,12 +111,9 @@ def open_rows(
     source = "" if found.label is None else f" in column {table.names[found.label]!r}"
     counts: collections.Counter[str] = collections.Counter()
     digest, empty, gaps = hashlib.sha256(), 0, np.zeros(len(schema.columns), bool)
-    slots = []
     for chunk in rows():
         counts.update(chunk.labels)
         _check_classes(path, counts, source)
-        known_labels = [UNLABELLED, *counts]
-        slots.append(to_slots(chunk.labels.tolist(), known_labels, MAX_CLASSES + 1)[0] - 1)
         empty += int(chunk.filled.sum())
         gaps |= pd.isna(chunk.x).any(axis=0).ravel()
         for part in (chunk.x, chunk.labels):
@@ -130,10 +125,9 @@ def open_rows(
         notes.append(_EMPTY[schema.reading].format(f"{empty:,} empty feature cells of {path.name}"))
     if not isinstance(known, Schema):
         notes += _guesses(path, schema, options, counts)
-    stream = Stream(
-        path, rows, schema, counts, digest.hexdigest(), tuple(notes), table, found.label
+    return Stream(
+        path, rows, schema, counts, digest.hexdigest(), tuple(notes), table, found.label, gaps=gaps
     )
-    return dataclasses.replace(stream, gaps=gaps, slots=np.concatenate(slots))
 
 
 def open_images(

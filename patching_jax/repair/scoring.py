@@ -4,22 +4,25 @@ import array
 from collections.abc import Sequence
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
+from scipy.special import logit
 
 from patching_jax.report.repair import Finding, Scorecard
 
 # A class that is yet to be learned has the probability 0, and must not make the loss infinite.
 LEAST_PROBABILITY = 1e-4
+# For the AUC, scores are counted in steps of their logit, so memory does not grow with the rows.
+_LARGEST_LOGIT, _STEPS = 24, 2**16
 
 
 class Tally:
-    """Counts for two methods, the base first. With two classes it keeps each score, for the AUC."""
+    """Counts for two methods, the base first."""
 
     def __init__(self, classes: Sequence[str]) -> None:
         self._classes = classes
         self._confusion = np.zeros((2, len(classes), len(classes)), np.int64)
         self._loss = np.zeros(2)
-        self._batches, self._ranked = array.array("q"), array.array("f")
+        self._batches = array.array("q")
+        self._ranked = np.zeros((2, 2, _STEPS + 1), np.int64)
 
     def add(self, size: int, truth: np.ndarray, probs: np.ndarray) -> None:
         """Scores a batch of `size` rows by its labels `truth` `[n]` and `probs` `[2, n, c]`."""
@@ -28,7 +31,9 @@ class Tally:
         self._loss -= np.log(probs[:, np.arange(len(truth)), truth].clip(LEAST_PROBABILITY)).sum(1)
         self._batches.extend([size, len(truth), *(answers == truth).sum(axis=1)])
         if len(self._classes) == 2:
-            self._ranked.extend(np.column_stack([truth, *probs[:, :, 1]]).flat)
+            level = (logit(probs[:, :, 1].clip(0, 1)) / _LARGEST_LOGIT).clip(-1, 1)
+            steps = ((level + 1) * _STEPS / 2).astype(int)
+            np.add.at(self._ranked, (np.arange(2)[:, None], truth, steps), 1)
 
     def card(
         self,
@@ -46,8 +51,8 @@ class Tally:
             "balanced_acc": 100 * (self._confusion[:, present, present] / totals[present]).mean(1),
         }
         if len(self._classes) == 2:
-            truth, *ranked = np.frombuffer(self._ranked, np.float32).reshape(-1, 3).T
-            areas = [roc_auc_score(truth, one) if len(present) == 2 else np.nan for one in ranked]
-            scores["auc"] = 100 * np.array(areas)
+            first, second = self._ranked.swapaxes(0, 1)
+            in_order = (second * (first.cumsum(axis=1) - first / 2)).sum(axis=1)
+            scores["auc"] = 100 * in_order / (totals.prod() or np.nan)
         counts = start + sizes.cumsum(), labelled, np.stack(hits)
         return Scorecard(methods, *counts, self._classes, self._confusion, findings, scores, order)

@@ -7,14 +7,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from patching_jax import padding, times
+from patching_jax.classes import to_slots
 from patching_jax.errors import InputError
-from patching_jax.files import cells, rows, schema
+from patching_jax.files import cells, encode, rows, schema
 from patching_jax.files.stream import Stream
 from patching_jax.files.table import Table
 from patching_jax.patcher import ordering, weighting
 from patching_jax.repair.feed import Feed
 
 _HELD_CELLS = 2**23
+_SAMPLE_ROWS = 2**16
 
 
 def with_columns(feed: Feed, stream: Stream, time: str | None, weight: str | None) -> Feed:
@@ -36,8 +38,7 @@ def arranged(stream: Stream, feed: Feed, seed: int, confirming: bool) -> Stream:
 
     When `confirming`, a row without a label has one too: its answer.
     """
-    table, slots = stream.table, stream.slots
-    if table is None or slots is None:  # Images are shuffled as they are listed.
+    if (table := stream.table) is None:  # Images are shuffled as they are listed.
         return stream
     present = {}
     for role, name in {"time": feed.time_column, "weight": feed.weight_column}.items():
@@ -45,7 +46,11 @@ def arranged(stream: Stream, feed: Feed, seed: int, confirming: bool) -> Stream:
             stream = stream.noting(f"{table.path.name} lacks the {role}s of column {name!r}.")
         elif name is not None:
             (present[role],) = schema.locate(table, [name])
-    slots = slots + confirming
+    if not present:  # A sample tells whether the file is sorted, and takes no more memory.
+        sample = _slots(stream, table, -(-stream.size // _SAMPLE_ROWS)) + confirming
+        if not ordering.is_sorted(sample[sample >= 0], None):
+            return stream
+    slots = _slots(stream, table) + confirming
     when = _times(table, present["time"]) if "time" in present else None
     weights = _weights(table, present["weight"], slots >= 0) if "weight" in present else None
     stream = dataclasses.replace(stream, times=when, weights=weights)
@@ -73,6 +78,13 @@ def _reordered(stream: Stream, order: np.ndarray, held: int) -> Iterator[rows.Re
         wanted[order[piece]] = True
         found = rows.join([chunk.take(wanted[chunk.ids]) for chunk in stream.rows()])
         yield found.take(np.searchsorted(found.ids, order[piece]))
+
+
+def _slots(stream: Stream, table: Table, step: int = 1) -> np.ndarray:
+    """A number for the label of about every `step`th row, or -1 where it has none."""
+    names = [rows.UNLABELLED, *stream.classes]
+    labels = (encode.labels(chunk, stream.label)[::step].tolist() for chunk in table.chunks())
+    return np.concatenate([to_slots(some, names, len(names))[0] for some in labels]) - 1
 
 
 def _column(table: Table, index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
