@@ -34,6 +34,7 @@ def check_times(time: Any, rows: int, dated: bool | None = None) -> Times:
 
 def parse_dates(texts: np.ndarray) -> np.ndarray:
     """Dates `[n]` as seconds, NaN where they are none: ISO 8601, or all spelled like the first."""
+    texts = np.where(np.isin(texts, ["now", "today"]), "", texts)  # pandas would read its clock.
     with warnings.catch_warnings(action="ignore"):  # pandas warns when dayfirst does not fit.
         spellings = {guess_datetime_format(str(texts[0]), first) for first in (False, True)}
     iso = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce")

@@ -31,7 +31,9 @@ def test_an_order_of_day_and_month_is_not_guessed():
         check_times(["01/02/2024", "03/02/2024"], 2)
 
 
-@pytest.mark.parametrize("time", ["3", "", [None], np.inf, True, 1j, pd.NaT, 10**400, {}])
+@pytest.mark.parametrize(
+    "time", ["3", "", "now", "today", [None], np.inf, True, 1j, pd.NaT, 10**400, {}]
+)
 def test_what_is_no_time_is_refused(time):
     with pytest.raises(InputError, match="finite number or a date"):
         check_times(time, 1)
