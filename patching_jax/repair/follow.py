@@ -8,6 +8,7 @@ import pandas as pd
 
 from patching_jax import progress
 from patching_jax.classes import to_slots
+from patching_jax.errors import InputError
 from patching_jax.files import rows
 from patching_jax.repair import sheets
 from patching_jax.repair.patcher import FilePatcher
@@ -38,6 +39,11 @@ def follow(session: Session, batch_size: int, predictions: Path) -> Scorecard:
             truth, _ = to_slots(taught.labels[taught.labelled].tolist(), classes)
             tally.add(batch.size, truth, probs[:, taught.labelled])
             log.add(batch.size, learned)
+        if not tally.rows:
+            raise InputError(
+                f"{stream.path} has no label after the {session.start:,} rows that trained the "
+                "base, so nothing can be scored. Give those rows as --train."
+            )
     return tally.card(("baseline", patcher.method), session.start, log.findings, stream.order)
 
 

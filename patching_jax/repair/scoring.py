@@ -24,6 +24,11 @@ class Tally:
         self._batches = array.array("q")
         self._ranked = np.zeros((2, 2, _STEPS + 1), np.int64)
 
+    @property
+    def rows(self) -> int:
+        """The rows scored so far."""
+        return int(self._confusion[0].sum())
+
     def add(self, size: int, truth: np.ndarray, probs: np.ndarray) -> None:
         """Scores a batch of `size` rows by its labels `truth` `[n]` and `probs` `[2, n, c]`."""
         answers = probs.argmax(axis=2)
@@ -47,7 +52,7 @@ class Tally:
         totals = self._confusion[0].sum(axis=1)
         (present,) = np.nonzero(totals)
         scores = {
-            "log_loss": self._loss / max(totals.sum(), 1),
+            "log_loss": self._loss / self.rows,
             "balanced_acc": 100 * (self._confusion[:, present, present] / totals[present]).mean(1),
         }
         if len(self._classes) == 2:

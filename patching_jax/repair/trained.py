@@ -106,4 +106,5 @@ def _sample(source: Stream, count: int, most: int, seed: int) -> Iterator[rows.R
     share = most / max(count * labelled, 1)
     random = np.random.default_rng(seed)
     for chunk in rows.between(source.rows(), 0, count):
-        yield chunk.take(chunk.labelled & (random.random(chunk.size) < share))
+        weighs = True if source.weights is None else source.weights[chunk.ids] > 0
+        yield chunk.take(chunk.labelled & weighs & (random.random(chunk.size) < share))

@@ -111,6 +111,14 @@ def test_a_class_that_is_being_given_up_is_named_and_class_weight_keeps_it():
     assert patcher.score(x[y == 1], y[y == 1]) > 0.9
 
 
+def test_a_balanced_detector_of_a_rare_class_keeps_its_recall():
+    patcher, (x, y) = pj.Patcher(best(2), class_weight="balanced"), draw(4000, [0, 1], 1)
+    recalls = [patcher.score(x, y)]
+    for rows, labels in batches(*draw(5000, [0.99, 0.01], 0), size=250):
+        recalls.append(patcher.partial_fit(rows, labels).score(x, y))
+    assert min(recalls) > recalls[0] - 0.05
+
+
 def test_a_spared_class_keeps_the_bases_probability():
     probs, base = np.float32([[0.9, 0.1, 0], [0.2, 0.1, 0.7]]), np.float32([[0.1, 0.3, 0.6]] * 2)
     spared = weighting.spare(probs, base, np.array([False, False, True]))

@@ -223,6 +223,8 @@ def test_mistaken_flags_are_explained(tmp_path, repaired, frame, refusal):
     assert "takes an ONNX file" in refusal("repair", **flags, model="model.pkl")
     frame[:9].to_csv(tmp_path / "s.csv", index=False)
     assert "9 rows, too few" in refusal("repair", stream=tmp_path / "s.csv", out=tmp_path)
+    frame.assign(label=frame["label"][:101]).to_csv(tmp_path / "s.csv", index=False)
+    assert "no label after the 101" in refusal("repair", stream=tmp_path / "s.csv", out=tmp_path)
     assert "overwritten" in refusal("repair", stream=tmp_path / "results.csv", out=tmp_path)
 
 
