@@ -1,13 +1,17 @@
-"""What `Patcher.predict` costs, as a multiple of the base alone, on the paper's MNIST CNN.
+"""What `Patcher.predict` costs, as a multiple of the model alone.
 
-    python benchmarks/predict_latency.py
+    python benchmarks/predict_latency.py                # Other frameworks, with no patch active.
+    python benchmarks/predict_latency.py --models=flax  # The paper's MNIST CNN, patched too.
 
-Time does not depend on the values, so the weights are untrained and the images synthetic. The
-base alone is the fastest of three ways to run it. All are timed in turn, from NumPy to NumPy.
+For the CNN, time does not depend on the values, so it is untrained and its images synthetic. The
+base alone is the fastest of three ways to run it. All calls are timed in turn.
 """
 
+import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -19,6 +23,8 @@ from patching_jax import backend
 from patching_jax.networks import architectures
 
 REPEATS = flags.DEFINE_integer("repeats", 20, "Timings of each call.", lower_bound=1)
+MODELS = flags.DEFINE_enum("models", "others", ["others", "flax"], "Whose models to time.")
+CLOCK = flags.DEFINE_enum("clock", "wall", ["wall", "cpu"], "CPU time suits a busy machine.")
 
 CLASSES = 10
 BLOCK_ROWS = 125
@@ -60,19 +66,81 @@ def contenders(x: np.ndarray, y: np.ndarray) -> tuple[dict[str, Predict], dict[s
     return alone, {"Patcher, no patch active": idle.predict, "Patcher, patched": active.predict}
 
 
+def others(folder: Path) -> Iterator[tuple[str, Predict, Any, Any]]:
+    """Each model's name, its own way to predict, its base, and 1,000 rows for both."""
+    import lightgbm
+    import onnxruntime
+    import skl2onnx
+    import torch
+    from sklearn import compose, datasets, ensemble, linear_model, pipeline, preprocessing
+
+    x, y = datasets.make_classification(1000, 20, n_informative=8, n_classes=3, random_state=0)
+    x = x.astype(np.float32)
+    frame = pd.DataFrame(x).add_prefix("x").assign(shop=pd.Categorical([*"abcde"] * 200))
+    columns = compose.make_column_transformer(
+        (preprocessing.OneHotEncoder(), ["shop"]), remainder=preprocessing.StandardScaler()
+    )
+    linear, forest = linear_model.LogisticRegression, ensemble.RandomForestClassifier
+    models = {
+        "logistic regression": (linear(), x),
+        "random forest": (forest(random_state=0), x),
+        "pipeline on a frame": (pipeline.make_pipeline(columns, linear()), frame),
+        "LightGBM on a frame": (lightgbm.LGBMClassifier(verbose=-1), frame),
+    }
+    for name, (model, rows) in models.items():
+        yield name, model.fit(rows, y).predict, pj.from_sklearn(model), rows
+    for name in ("logistic regression", "random forest"):
+        path = folder / f"{name}.onnx"
+        graph = skl2onnx.to_onnx(models[name][0], x[:1], options={"zipmap": False})
+        path.write_bytes(graph.SerializeToString())
+        options = onnxruntime.SessionOptions()  # Spinning threads would slow the next call.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        run = onnxruntime.InferenceSession(path, options).run
+        yield f"ONNX {name}", lambda x, run=run: run(None, {"X": x})[0], pj.from_onnx(path), x
+    nn = torch.nn
+    hidden = [nn.Linear(20, 256), nn.ReLU(), nn.Linear(256, 256), nn.ReLU()]
+    network = nn.Sequential(*hidden, nn.Linear(256, 3)).eval()
+
+    @torch.inference_mode()
+    def classify(rows: np.ndarray) -> np.ndarray:
+        return network(torch.from_numpy(rows)).argmax(1).numpy()
+
+    yield "PyTorch perceptron", classify, pj.from_torch(network), x
+
+
+def time_others() -> pd.DataFrame:
+    """A row for each model. A Patcher without labels takes the path of any that has no patch."""
+    table = {}
+    with tempfile.TemporaryDirectory() as folder:
+        for name, alone, base, rows in others(Path(folder)):
+            calls = {"model ms": alone, "Patcher ms": pj.Patcher(base).predict}
+            if not np.array_equal(*(call(rows) for call in calls.values())):
+                raise RuntimeError(f"The Patcher does not answer as the {name} does.")
+            times = milliseconds(calls, rows, REPEATS.value)
+            ratios = (times["Patcher ms"] / times["model ms"]).quantile([0.5, 0.25, 0.75])
+            ratios.index = ["median ratio", "lower quartile", "upper quartile"]
+            table[name] = pd.concat([times.median(), ratios])
+    return pd.DataFrame(table).T
+
+
 def milliseconds(calls: Mapping[str, Predict], rows: np.ndarray, repeats: int) -> pd.DataFrame:
     """A column of timings for each call. A first round compiles, and is left out."""
 
+    clock = time.perf_counter if CLOCK.value == "wall" else time.process_time
+
     def once(call: Predict) -> float:
-        start = time.perf_counter()
+        start = clock()
         call(rows)
-        return 1000 * (time.perf_counter() - start)
+        return 1000 * (clock() - start)
 
     rounds = [{name: once(call) for name, call in calls.items()} for _ in range(repeats + 1)]
     return pd.DataFrame(rounds[1:])
 
 
 def main(_: list[str]) -> None:
+    if MODELS.value == "others":
+        print(time_others().round(2).to_string())
+        return
     x, y = images(1000)
     alone, patchers = contenders(x, y)
     for rows in (x, x[:1]):

@@ -1,6 +1,5 @@
-"""A PyTorch module as a base. A hook reads the engagement layer, so the model is not edited."""
+"""A PyTorch module as a base. The patch engages the output of its module "1", the Tanh."""
 
-import numpy as np
 import torch
 import toy_drift
 
@@ -16,15 +15,5 @@ for _ in range(50):
     logits = model(torch.tensor(toy_drift.X_TRAIN))
     torch.nn.functional.cross_entropy(logits, torch.tensor(toy_drift.Y_TRAIN)).backward()
     optimizer.step()
-model.eval()
 
-
-@torch.inference_mode()
-def run(x: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
-    features = []
-    with model[1].register_forward_hook(lambda module, inputs, output: features.append(output)):
-        logits = model(torch.tensor(x, dtype=torch.float32))
-    return logits.softmax(1), features[0]
-
-
-patcher = toy_drift.repair(pj.from_function(run))
+patcher = toy_drift.repair(pj.from_torch(model, layer="1"))

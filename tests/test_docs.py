@@ -5,6 +5,7 @@ import re
 import shlex
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from absl import flags
 
@@ -16,6 +17,11 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
 def blocks(page, language):
+    """The page's blocks of code, but for those that need real data."""
+    return [block for block in all_blocks(page, language) if "../shared" not in block]
+
+
+def all_blocks(page, language):
     return re.findall(f"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
 
 
@@ -28,6 +34,35 @@ def test_python_snippets_run(page, tmp_path, monkeypatch):
             pytest.importorskip("river")
         exec(compile(block, str(page), "exec"), namespace)
     assert "pj" in namespace
+
+
+@pytest.mark.parametrize(
+    ("package", "data", "rows", "labelled", "classes"),
+    [
+        ("lightgbm", "streams/bank_marketing", 4200, 200, ["no", "yes"]),
+        ("transformers", "text/financial_phrasebank", 12, 12, ["NEGATIVE", "POSITIVE", "NEUTRAL"]),
+    ],
+)
+def test_the_five_line_examples_run_on_their_first_rows(
+    shared, tmp_path, monkeypatch, package, data, rows, labelled, classes
+):
+    pytest.importorskip(package, reason=f"needs {package}")
+    (block,) = (block for block in all_blocks(ROOT / "docs/bases.md", "python") if data in block)
+    assert len(block.splitlines()) <= 5
+    short = tmp_path / f"shared/data/{data}.csv.gz"
+    short.parent.mkdir(parents=True)
+    pd.read_csv(shared / f"data/{data}.csv.gz", nrows=rows).to_csv(short, index=False)
+    (tmp_path / "project").mkdir()
+    monkeypatch.chdir(tmp_path / "project")
+    namespace = {}
+    try:
+        exec(block, namespace)
+    except ValueError as error:
+        if not isinstance(error.__cause__, OSError):
+            raise
+        pytest.skip(f"needs a download: {error}")
+    assert namespace["patcher"].status().rows == labelled
+    assert namespace["patcher"].classes_.tolist() == classes
 
 
 @each_page
