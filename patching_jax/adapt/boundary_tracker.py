@@ -1,6 +1,5 @@
 """`BoundaryTracker`: follows a drifting linear boundary through a user's time-stamped rows."""
 
-import datetime
 import numbers
 import os
 from collections.abc import Callable
@@ -18,6 +17,7 @@ from patching_jax.adapt.standardiser import Standardiser
 from patching_jax.classes import Label, check_labels, to_slots
 from patching_jax.errors import InputError, check_choice
 from patching_jax.storage import state, trees
+from patching_jax.times import check_times
 from patching_jax.validation import Layout
 
 _KIND = "BoundaryTracker"
@@ -193,13 +193,7 @@ class BoundaryTracker:
         learned = self._learned
         if time is None and optional:
             return np.full(rows, learned.clock.latest if learned else 0.0), False
-        times, dated = _as_times(time)
-        if times.shape not in ((), (rows,)):
-            raise InputError(f"x has {rows} rows, but time has the shape {list(times.shape)}.")
-        if learned and times.size and dated != learned.dated:
-            kind = "dates" if learned.dated else "numbers"
-            raise InputError(f"The earlier times were {kind}, so this time must be one too.")
-        return np.broadcast_to(times, rows), dated
+        return check_times(time, rows, learned.dated if learned else None)
 
     def _check_size(self, parameters: int, classes: int) -> None:
         cells = likelihood.scores_for(classes) * (len(motion.PLACE) * parameters) ** 2
@@ -233,24 +227,6 @@ def _by_time(times: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
     """`rows` in groups of equal time, oldest first, each in the order given."""
     rows = rows[np.argsort(times[rows], kind="stable")]
     return np.split(rows, np.flatnonzero(np.diff(times[rows])) + 1) if len(rows) else []
-
-
-def _as_times(time: Any) -> tuple[np.ndarray, bool]:
-    try:
-        values = np.asarray(time)
-        items = list(values.flat) if values.dtype.kind in "OM" else []
-        dated = bool(items) and all(isinstance(v, datetime.date | np.datetime64) for v in items)
-        if dated:
-            since = pd.to_datetime(items, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")
-            values = (since / pd.Timedelta(seconds=1)).to_numpy().reshape(values.shape)
-        elif items and all(isinstance(value, numbers.Real) for value in items):
-            values = values.astype(float)
-        good = values.dtype.kind in "iuf" and (np.abs(values.astype(float)) < 1e100).all()
-    except (OverflowError, TypeError, ValueError):
-        good = False
-    if not good:
-        raise InputError(f"A time must be a finite number or a date, not {time!r:.80}.")
-    return values.astype(float), dated
 
 
 def _show(time: float, dated: bool) -> str:

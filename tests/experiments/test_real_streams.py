@@ -1,3 +1,4 @@
+import functools
 import sys
 
 import numpy as np
@@ -5,6 +6,7 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 
+import patching_jax as pj
 from experiments import real_streams, stream_methods, stream_protocol, stream_scores
 from patching_jax.cli import command
 
@@ -119,6 +121,22 @@ def test_a_rival_learns_from_numbers_and_categories(folder, library, method):
     probs = stream_protocol.follow(model, stream, real_streams.FEEDBACK["prompt"])
     # Either column alone gives at most 83%.
     assert stream_scores.scores(stream.y, probs)["accuracy_last60"] > 92
+
+
+@pytest.mark.parametrize("one_class_start", [False, True])
+def test_late_labels_repair_the_frozen_model(folder, monkeypatch, one_class_start):
+    pytest.importorskip("lightgbm")
+    monkeypatch.setattr(pj, "Patcher", functools.partial(pj.Patcher, method="ridge"))
+    stream = stream_protocol.read(folder / "data" / "swap.csv.gz")
+    if one_class_start:
+        stream.y[:100] = 1
+    frozen, patched = (
+        stream_protocol.follow(model(stream, 0), stream, real_streams.FEEDBACK["late"])
+        for model in (stream_methods.Frozen, stream_methods.Patched)
+    )
+    np.testing.assert_allclose(patched[:100], frozen[:100], atol=1e-3)  # No label has come yet.
+    before, after = (stream_scores.scores(stream.y, p)["log_loss"] for p in (frozen, patched))
+    assert after < before
 
 
 def test_autos_cell_holds_the_answers_that_repair_scores(tmp_path, monkeypatch):
