@@ -1,0 +1,147 @@
+"""Lets the labels decide who answers, by the log score of answers given before they were known.
+
+A lead in log score is the logarithm of a likelihood ratio, so a lead of 3 is odds of 20 to 1. The
+base is given whichever of several smoothings suits it best, so that being too sure does not lose
+it the rows that it gets right.
+
+Shapes: `l` labelled rows, oldest first; `c` class slots.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from patching_jax.unlabelled import kernel
+
+_LEAD = 3.0
+_LEAD_AFTER_ALARM = 1.0
+_HALF_LIFE, _OLD_HALF_LIFE = 96, 32
+_BASE_SMOOTHINGS = (0.01, 0.1, 0.3)
+_SMOOTHING = 0.02
+_SHARPNESSES = (3.0, 4.0, 5.0, 6.5, 8.0, 10.0)
+_SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
+# With so many labels, the patch and the wrapped learner are taken to be equally good.
+_EVEN_LABELS = 150
+
+
+class Record(NamedTuple):
+    """What was said of the labelled rows. Each is `[l]`, unless noted.
+
+    Attributes:
+        labels: Class slots.
+        base_probs: `[l, c]`.
+        patch_scores: `[l, c]`, from earlier labels alone.
+        learner_prob: What the wrapped learner gave the label.
+        patched: Whether that answer was its own, and not the base's.
+        weights: How much the row counts; zero for a repeat.
+        new: Whether the row is of the new kind.
+    """
+
+    labels: jax.Array
+    base_probs: jax.Array
+    patch_scores: jax.Array
+    learner_prob: jax.Array
+    patched: jax.Array
+    weights: jax.Array
+    new: jax.Array
+
+
+class Verdict(NamedTuple):
+    """Who answers. Each is `[]`.
+
+    Attributes:
+        share: The patch's part in the answer for new rows. The wrapped learner has the rest.
+        sharpness: What turns the patch's scores into logits.
+        old_drifted: Whether rows of the old kind go to the wrapped learner, and not the base.
+    """
+
+    share: jax.Array
+    sharpness: jax.Array
+    old_drifted: jax.Array
+
+
+def probabilities(scores: jax.Array, sharpness: jax.Array, active: jax.Array) -> jax.Array:
+    """The patch's answer `[n, c]`."""
+    probs = jax.nn.softmax(sharpness * scores, where=active)
+    return _smoothed(probs, _SMOOTHING, active) * active
+
+
+def judge(
+    record: Record,
+    active: jax.Array,
+    learner_patched: jax.Array,
+    shifted: jax.Array,
+    trusted: jax.Array,
+    base_error: jax.Array,
+) -> Verdict:
+    """The verdict of the labels.
+
+    Args:
+        record: The labelled rows.
+        active: `[c]` bool.
+        learner_patched: `[]` bool, whether the wrapped learner now gives its own answers.
+        shifted: `[]` bool, whether rows have moved within their classes.
+        trusted: `[]` bool, whether the patch answers until labels speak against it.
+        base_error: `[]`, the share of the reference that the base gets wrong.
+    """
+    truth = jax.nn.one_hot(record.labels, len(active), dtype=jnp.float32)
+    base_prob = jnp.sum(truth * record.base_probs, 1)
+    base_wrong = record.base_probs.argmax(1) != record.labels
+    base_scores = jnp.log(
+        jnp.stack([_smoothed(base_prob, part, active) for part in _BASE_SMOOTHINGS])
+    )
+
+    weights = _recent(record.weights * record.new, _HALF_LIFE)
+    sharpnesses = jnp.array(_SHARPNESSES, jnp.float32)
+    answers = probabilities(record.patch_scores, sharpnesses[:, None, None], active)
+    patch_probs = jnp.sum(truth * answers, 2)
+    totals = jnp.log(patch_probs + 1e-9) @ weights
+    belief = jax.nn.softmax(totals)
+    lead = jax.nn.logsumexp(totals, b=1 / len(totals)) - jnp.max(base_scores @ weights)
+    # A better log score must not be bought with more mistakes.
+    extra_errors = weights @ (answers[0].argmax(1) != record.labels) - weights @ base_wrong
+    better = (lead > jnp.where(shifted, _LEAD_AFTER_ALARM, _LEAD)) & (extra_errors < 1.5)
+    answering = jnp.where(trusted, (lead > -_LEAD) & (extra_errors < 3.5), better)
+
+    contested = learner_patched | jnp.any(record.patched & (weights > 0))
+    share = jnp.where(contested, _share(record, belief @ patch_probs, weights), 1)
+    old_drifted = _old_drifted(record, base_scores, base_wrong, base_error, active)
+    return Verdict(jnp.where(answering, share, 0), belief @ sharpnesses, old_drifted)
+
+
+def _share(record: Record, patch_prob: jax.Array, weights: jax.Array) -> jax.Array:
+    """The posterior mean of the patch's part in a mixture with the wrapped learner."""
+    shares = jnp.array(_SHARES, jnp.float32)
+    mixed = shares[:, None] * patch_prob + (1 - shares[:, None]) * record.learner_prob
+    labels = jnp.sum(weights > 0, dtype=jnp.float32)
+    leaning = 4 * jnp.log(_EVEN_LABELS / (labels + 1))
+    totals = jnp.log(mixed + 1e-3) @ (weights * record.patched)
+    return jax.nn.softmax(totals + leaning * shares) @ shares
+
+
+def _old_drifted(
+    record: Record,
+    base_scores: jax.Array,
+    base_wrong: jax.Array,
+    base_error: jax.Array,
+    active: jax.Array,
+) -> jax.Array:
+    """Whether, on rows of the old kind, the learner beats the base or the base has broken down."""
+    weights = _recent(record.weights * ~record.new, _OLD_HALF_LIFE)
+    learner_scores = jnp.log(_smoothed(record.learner_prob, _SMOOTHING, active))
+    lead = jnp.min((learner_scores - base_scores) @ (weights * record.patched))
+    usual = jnp.minimum(base_error + 0.1, 0.9)
+    broken = (1 + usual) / 2
+    odds = jnp.log(jnp.where(base_wrong, broken / usual, (1 - broken) / (1 - usual)))
+    return jnp.maximum(lead, odds @ weights) > _LEAD
+
+
+def _recent(weights: jax.Array, half_life: int) -> jax.Array:
+    """`weights` `[l]`, fading with the rows after them, and worth their effective sample size."""
+    later = jnp.cumsum(weights[::-1] > 0, dtype=jnp.float32)[::-1] - 1
+    return weights / (kernel.mean(weights, weights) + 1e-9) * jnp.exp2(-later / half_life)
+
+
+def _smoothed(probs: jax.Array, part: float, active: jax.Array) -> jax.Array:
+    return (1 - part) * probs + part / active.sum(dtype=jnp.float32)
