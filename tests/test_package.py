@@ -13,7 +13,7 @@ LEVELS = [
     {"storage", "runtime", "classes", "times", "validation"},
     {"learner", "networks", "datasets", "files"},
     {"bases", "patching", "adapt"},
-    {"auto"},
+    {"auto", "unlabelled"},
     {"methods"},
     {"patcher", "evaluation", "report"},
     {"repair"},

@@ -10,6 +10,7 @@ from patching_jax.errors import InputError
 from patching_jax.methods import FOR_PATCHER
 from patching_jax.patcher.audit import Audit
 from patching_jax.patcher.candidates import Candidate, Runner
+from patching_jax.patcher.few_labels import FewLabels
 from patching_jax.patcher.history import Event, Tally
 from patching_jax.patcher.ordering import Timeline
 from patching_jax.patcher.state import PatcherState
@@ -42,6 +43,7 @@ def save(
         raise InputError(f"extra must hold JSON values only ({error}).") from error
     base_meta, base_arrays = base.stored()
     weights = state.weighting.class_weight
+    few_meta, few_arrays = state.few.stored()
     meta = {
         "method": state.runner.method,
         "seed": state.runner.seed,
@@ -57,6 +59,7 @@ def save(
         "weighted_rows": state.weighting.rows,
         "time": {"dated": state.timeline.dated, "changed": state.timeline.changed},
         "contradicted": state.audit.contradicted,
+        "unlabelled": few_meta,
         "base": base_meta,
         "extra": extra,
     }
@@ -68,6 +71,7 @@ def save(
         "class_labels": state.weighting.labels,
         "class_answers": state.audit.counts,
         "times": state.timeline.latest,
+        "unlabelled": few_arrays,
         "base": base_arrays,
     }
     return files.save_after(origin, path, KIND, meta, tree)
@@ -115,6 +119,9 @@ def load(path: Path, base: Base | None) -> Loaded:
         ),
         timeline=Timeline(**meta["time"], latest=arrays["times"]),
         audit=Audit(meta["contradicted"], arrays["class_answers"]),
+        few=FewLabels.restore(
+            meta.get("unlabelled", {}), trees.under("unlabelled/", arrays), meta["outputs"]
+        ),
         tally=Tally(*meta["tally"])._replace(recent=arrays["recent"]),
         **{name: meta[name] for name in _PLAIN},
     )

@@ -15,12 +15,12 @@ from patching_jax.bases.protocol import Base, as_base
 from patching_jax.classes import Label, check_classes, check_labels, check_some_labels, to_slots
 from patching_jax.errors import InputError, check_choice
 from patching_jax.methods import FOR_PATCHER
-from patching_jax.patcher import audit, delivery, querying, weighting
+from patching_jax.patcher import audit, delivery, observing, querying, weighting
 from patching_jax.patcher import file as patcher_file
 from patching_jax.patcher import state as patcher_state
 from patching_jax.patcher.candidates import UPDATE_ROWS, Runner
 from patching_jax.patcher.history import Event, Status
-from patching_jax.patcher.state import Answers, PatcherState
+from patching_jax.patcher.state import Answers, PatcherState, named
 from patching_jax.storage.state import Origin
 from patching_jax.validation import Layout, Rows
 
@@ -44,6 +44,8 @@ class Patcher:
         class_weight: `"balanced"`, or a dictionary with the weight of each class that is not 1.
         feedback: `"sample"` if labels come regardless of the answers; `"corrections"` if only
             wrong answers get one, so that a row without a label counts as confirmed.
+        trust_unlabelled: Whether answers may change before any label, once `observe` has found
+            that rows have moved within their classes. Labels can overrule that.
 
     Attributes:
         base: The base.
@@ -60,6 +62,7 @@ class Patcher:
         *,
         class_weight: str | Mapping[Any, float] | None = None,
         feedback: str = "sample",
+        trust_unlabelled: bool = False,
     ) -> None:
         wrapped = as_base(base)
         check_choice("method", method, FOR_PATCHER)
@@ -76,6 +79,7 @@ class Patcher:
         self._origin: Origin | None = None
         self._warned: frozenset[str] = frozenset()
         self._expect(class_weight, feedback)
+        self._state = observing.trusting(self._state, trust_unlabelled)
 
     def __repr__(self) -> str:
         status = self.status()
@@ -102,6 +106,11 @@ class Patcher:
         return self._state.feedback
 
     @property
+    def trust_unlabelled(self) -> bool:
+        """Whether answers may change before any label."""
+        return self._state.few.trust
+
+    @property
     def classes_(self) -> np.ndarray:
         """The class of each column of `predict_proba`. New classes are appended as they come."""
         if not self._state.classes:
@@ -117,8 +126,8 @@ class Patcher:
         """The accuracy beside the base's, the active concept and the engagement layer."""
         candidate, tally = self._state.leader, self._state.tally
         if candidate is None:
-            return tally.status(False, 0, as_base(self.base).layer)
-        return tally.status(candidate.patched, candidate.concept, candidate.layer)
+            return tally.status(self._state.patched, 0, as_base(self.base).layer)
+        return tally.status(self._state.patched, candidate.concept, candidate.layer)
 
     def predict_proba(self, x: Any) -> np.ndarray:
         """Probabilities `[n, len(classes_)]`."""
@@ -188,6 +197,19 @@ class Patcher:
         delivered = delivery.check(self._state, mask, labels, sample_weight, time)
         return self._follow(rows, layout, delivered)
 
+    def set_reference(self, x: Any, y: Any = None) -> Self:
+        """Takes 50 rows or more from the time when the base was right, and any labels of theirs.
+
+        Observed rows are compared with them, and rows of their kind stay with the base.
+        """
+        self._state = observing.set_reference(self._state, self.base, x, y)
+        return self
+
+    def observe(self, x: Any) -> Self:
+        """Learns from rows without labels, in stream order. It may add an event of kind "shift"."""
+        self._state = observing.observe(self._state, self.base, x)
+        return self
+
     def query(self, x: Any, budget: int) -> np.ndarray:
         """The indices of the `budget` rows most worth labelling, the best first."""
         state = self._state
@@ -195,6 +217,8 @@ class Patcher:
         budget = validation.check_budget(budget, rows.shape[0])
         if budget == 0:
             return np.zeros(0, np.intp)
+        if state.few.can_choose(budget, len(state.classes), state.leader_patched):
+            return observing.query(state, self.base, rows, budget)
         candidate = state.leader
         layer = candidate.layer if candidate else encoding.candidates(self.base, rows)[0]
         # After a drift the base is confidently wrong, so only a patch's doubt counts.
@@ -245,13 +269,13 @@ class Patcher:
 
     def _answer(self, x: Any) -> Answers:
         """The patcher's probabilities and the base's, each `[n, c]`; unpatched, the same array."""
-        state, leader = self._state, self._state.leader
+        state = self._state
         rows, _ = validation.check_rows(x, state.layout)
-        if rows.shape[0] and not (leader and leader.patched):
+        if rows.shape[0] and not state.patched:
             encoded = encoding.encode(self.base, rows, [])
-            return _named(state, encoded).answers(encoded)
-        parts = self._encode(rows, [leader.layer] if leader else [])
-        return _joined([_named(state, part).answers(part) for _, part in parts], len(state.classes))
+            return named(state, encoded).answers(encoded)
+        parts = self._encode(rows, state.answering_layers)
+        return _joined([named(state, part).answers(part) for _, part in parts], len(state.classes))
 
     def _labels(self, rows: Rows, y: Any, labelled: Any) -> tuple[np.ndarray, list[Label], bool]:
         """The mask `[n]` of the rows with labels, those, and whether they are only corrections."""
@@ -278,11 +302,14 @@ class Patcher:
         before = after = self._state
         layers = [candidate.layer for candidate in before.candidates]
         layers = layers or list(encoding.candidates(self.base, rows))
+        if before.few.listening:
+            before = before._replace(few=before.few.on(layers[0]))
+            layers = before.few.beside(layers)
         if moved := (np.diff(delivered.order) < 0).any():
             rows = encoding.take(rows, delivered.order)
         answers, done = [], 0
         for piece, encoded in self._encode(rows, layers):
-            before = _named(before, encoded)
+            before = named(before, encoded)
             if piece.start == 0:
                 after, lesson = delivery.accept(
                     before._replace(layout=layout), delivered, announced
@@ -291,7 +318,9 @@ class Patcher:
             if (chosen := delivered.chosen[piece]).any():
                 given = answers[-1][0].argmax(1)[chosen]
                 learned, part = encoded.part(chosen), lesson.part(slice(done, done + len(given)))
-                after, done = patcher_state.learn(after, learned, part, given), done + len(given)
+                table = encoding.take(rows, piece.start + np.flatnonzero(chosen))
+                after = patcher_state.learn(after, table, learned, part, given)
+                done += len(given)
         probs, base_probs = _joined(answers, len(before.classes))
         said = (values[delivered.chosen].argmax(1) for values in (probs, base_probs))
         after = patcher_state.review(before, after, lesson.slots, *said, learned)
@@ -307,19 +336,6 @@ class Patcher:
             if kind not in self._warned:
                 warnings.warn(text, stacklevel=stacklevel)
                 self._warned |= {kind}
-
-
-def _named(state: PatcherState, encoded: Encoded) -> PatcherState:
-    """`state` with a class for each of the base's outputs."""
-    outputs = encoded.probs.shape[1]
-    if not state.classes:
-        return state._replace(classes=tuple(range(outputs)), outputs=outputs)
-    if outputs != state.outputs:
-        raise InputError(
-            f"The base has {outputs} outputs, but classes names {state.outputs}. It must name each "
-            "output, in order; further classes are added when their labels come."
-        )
-    return state
 
 
 def _joined(parts: Sequence[Answers], classes: int) -> Answers:

@@ -4,6 +4,7 @@ With several candidate layers, each gets a learner of its own. The one with the 
 leads, and the others are dropped once they have had a fair trial.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,14 +12,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from patching_jax import padding
+from patching_jax.bases import encoding
 from patching_jax.bases.encoding import Encoded
 from patching_jax.classes import Label
+from patching_jax.errors import InputError
 from patching_jax.patcher.audit import Audit
 from patching_jax.patcher.candidates import Candidate, Runner
+from patching_jax.patcher.few_labels import FewLabels
 from patching_jax.patcher.history import Event, Tally
 from patching_jax.patcher.ordering import Timeline
 from patching_jax.patcher.weighting import Weighting, spare
-from patching_jax.validation import Layout
+from patching_jax.validation import Layout, Rows
 
 # Early layers learn slowly and end higher, so a short trial would favour the late ones.
 TRIAL_ROWS = 1000
@@ -68,6 +72,7 @@ class PatcherState(NamedTuple):
         weighting: How much rows count.
         timeline: Their times.
         audit: What their labels say of the answers.
+        few: What rows without labels add.
         repair: JSON values in which `repair` notes how it reads files, once it has read one.
     """
 
@@ -86,6 +91,7 @@ class PatcherState(NamedTuple):
     weighting: Weighting = Weighting()
     timeline: Timeline = Timeline()
     audit: Audit = Audit()
+    few: FewLabels = FewLabels()
     repair: dict[str, Any] | None = None
 
     @property
@@ -94,9 +100,20 @@ class PatcherState(NamedTuple):
         return max(self.candidates, key=lambda candidate: candidate.right, default=None)
 
     @property
+    def leader_patched(self) -> bool:
+        """Whether the method that learns from labels alone gives answers of its own."""
+        return self.leader is not None and self.leader.patched
+
+    @property
     def patched(self) -> bool:
         """False while the answers are exactly the base's."""
-        return self.leader is not None and self.leader.patched
+        return self.leader_patched or self.few.answering(len(self.classes), False)
+
+    @property
+    def answering_layers(self) -> list[str]:
+        """The layers that `answers` reads."""
+        layers = [self.leader.layer] if self.leader else []
+        return self.few.beside(layers) if self.few.engaged else layers
 
     def answers(self, encoded: Encoded) -> Answers:
         """The patcher's probabilities and the base's, each `[n, classes]`."""
@@ -104,11 +121,26 @@ class PatcherState(NamedTuple):
         if not self.patched:
             return base_probs, base_probs
         probs = self.runner.answer(self.leader, encoded, len(self.classes))
+        if self.few.engaged:
+            probs = self.few.answer(encoded, probs, self.leader_patched)
         return spare(probs, base_probs, self.weighting.spared(self.classes)), base_probs
 
     def noting(self, *events: Event) -> "PatcherState":
         """The state with further events."""
         return self._replace(events=(*self.events, *events))
+
+
+def named(state: PatcherState, encoded: Encoded) -> PatcherState:
+    """`state` with a class for each of the base's outputs."""
+    outputs = encoded.probs.shape[1]
+    if not state.classes:
+        return state._replace(classes=tuple(range(outputs)), outputs=outputs)
+    if outputs != state.outputs:
+        raise InputError(
+            f"The base has {outputs} outputs, but classes names {state.outputs}. It must name each "
+            "output, in order; further classes are added when their labels come."
+        )
+    return state
 
 
 def add_classes(
@@ -126,7 +158,7 @@ def add_classes(
 
 
 def learn(
-    state: PatcherState, encoded: Encoded, lesson: Lesson, answers: np.ndarray
+    state: PatcherState, rows: Rows, encoded: Encoded, lesson: Lesson, answers: np.ndarray
 ) -> PatcherState:
     """`state` after one or more labelled rows, which it had answered with the slots `answers`."""
     if not state.candidates:
@@ -135,12 +167,19 @@ def learn(
         state = state._replace(candidates=candidates, origin=state.tally.rows)
     # The first labels go in small steps, so that even a single batch tests the layers.
     young = len(state.candidates) > 1 and state.tally.rows - state.origin < TRIAL_ROWS
-    for piece in padding.pieces(len(answers), _FIRST_STEP if young else len(answers)):
+    pieces = padding.pieces(len(answers), _FIRST_STEP if young else len(answers))
+    if state.few.state is not None and len(pieces) == 1:
+        # The last rows of a long call show how the method compares with the patch for few labels.
+        ends = {max(len(answers) - back * _FIRST_STEP, 0) for back in range(3)}
+        pieces = [slice(*pair) for pair in itertools.pairwise(sorted({0, *ends}))]
+    for piece in pieces:
         part, labels = encoded.part(piece), lesson.slots[piece]
         tally = state.tally.add(answers[piece] == labels, part.probs.argmax(1) == labels)
         state = _judge(state._replace(tally=tally), part, labels)
-        state = _update(state, part, lesson.part(piece))
-    return state
+        before, state = state, _update(state, part, lesson.part(piece))
+        if state.few.listening:
+            state = _teach_few(before, state, encoding.take(rows, piece), part, lesson.part(piece))
+    return state._replace(few=state.few.settled())
 
 
 def review(
@@ -171,7 +210,7 @@ def roll_back(state: PatcherState) -> PatcherState:
     event = Event("rollback", state.tally.rows, "Rolled back to the base.")
     state = state._replace(weighting=Weighting(state.weighting.class_weight), audit=Audit())
     state = state._replace(candidates=(), step=0, tried=0, reported=0, timeline=Timeline())
-    return state.noting(event)
+    return state._replace(few=state.few.rolled_back()).noting(event)
 
 
 def _judge(state: PatcherState, encoded: Encoded, slots: np.ndarray) -> PatcherState:
@@ -222,6 +261,23 @@ def _update(state: PatcherState, encoded: Encoded, lesson: Lesson) -> PatcherSta
     ]
     state = state._replace(reported=state.reported + len(changes), timeline=timeline)
     return state.noting(*changes, *untrained)
+
+
+def _teach_few(
+    before: PatcherState, after: PatcherState, rows: Rows, encoded: Encoded, lesson: Lesson
+) -> PatcherState:
+    """`after`, whose method has just learned these rows, with `few` told of them too."""
+    probs = before.runner.answer(before.leader, encoded, len(before.classes))
+    place = np.arange(len(probs), dtype=np.int32)
+    columns = {
+        "labels": lesson.slots,
+        "weights": np.where(lesson.late, 0, lesson.weights).astype(np.float32),
+        "learner_prob": probs[place, lesson.slots],
+        "patched": np.full(len(probs), before.leader_patched),
+        "place": place,
+    }
+    changed = after.reported > before.reported
+    return after._replace(few=after.few.learn(rows, encoded, columns, changed))
 
 
 def _new_class(name: Label, row: int) -> Event:

@@ -100,9 +100,9 @@ def update(state: State, rows: dict[str, jax.Array], count: jax.Array, changed: 
     return _pooled(state._replace(labelled=state.labelled.push(rows, count), age=age), rows, count)
 
 
-def is_stale(state: State) -> jax.Array:
+def is_stale(age: jax.Array, fresh: jax.Array) -> jax.Array:
     """Whether the pool has changed enough for a `refresh`: often after a change, then seldom."""
-    return 4 * state.fresh > jnp.minimum(state.age, 4 * _LONGEST_WAIT - 1)
+    return 4 * fresh > jnp.minimum(age, 4 * _LONGEST_WAIT - 1)
 
 
 def refresh(state: State) -> State:
@@ -145,11 +145,12 @@ def solve(
     seen = jnp.any(rows.used[:, None] & (labels[:, None] == jnp.arange(len(active))), 0)
     prior = patch.prior(found.smoother, found.recentred, seen, active)
 
-    # A row is forecast without its own batch, as the learner's was. Only the first labels come in
-    # smaller steps, so that a single batch can show what the patch is worth.
+    # A row is forecast without its own batch, as the learner's was. Until the learner patches, rows
+    # come in smaller steps, so that a single batch can show what the patch is worth.
     index = jnp.arange(len(labels), dtype=jnp.int32)
     steps = jnp.cumsum(rows.used, dtype=jnp.int32) // 4
-    known = index - jnp.minimum(columns["place"], steps)
+    place = columns["place"]
+    known = index - jnp.where(columns["patched"], place, jnp.minimum(place, steps))
     fresh = kernel.firsts(found.geometry.standardise(labelled.features), labelled.held)
     record = gate.Record(
         labels,

@@ -2,7 +2,7 @@
 
 As in ADAPT's transfer, the base gives the prior and labels fit what is left. A shift adds much
 the same error to the base's scores on every row, so they are recentred on the pool first, and then
-smoothed over it. What the labels make of the pool is smoothed once more, and becomes a better prior.
+smoothed over it. What the labels make of the pool is smoothed once more, as a better prior.
 
 Shapes: `p` rows of the pool, `l` labelled rows, `e` features, `o` outputs, `c` class slots.
 """

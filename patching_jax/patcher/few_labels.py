@@ -1,0 +1,274 @@
+"""The learner of `unlabelled` at work for a `Patcher`: compiled once, and fed padded NumPy arrays.
+
+It starts with the first reference or observed row. Until then, the first labelled rows are only
+kept in NumPy, so that a stream that is all labelled compiles none of it and is not answered by it.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from patching_jax import backend, padding
+from patching_jax.bases.encoding import Encoded
+from patching_jax.errors import InputError
+from patching_jax.patcher import moved_columns
+from patching_jax.patcher.history import Event
+from patching_jax.storage import trees
+from patching_jax.unlabelled import acquisition, alarm, learner
+from patching_jax.unlabelled import state as kept
+from patching_jax.unlabelled.state import BLOCK, NO_LABEL, SHARES, WITHIN, State
+from patching_jax.validation import Rows
+
+LEAST_REFERENCE = 50
+FIRST_ROWS = 256
+_PIECE = 256
+_DETAILS = {
+    SHARES: "The shares of the classes have changed since the reference.",
+    WITHIN: "Rows have moved from the reference within their classes.",
+}
+
+Columns = dict[str, np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class FewLabels:
+    """An immutable value. What is costly to derive from it is derived once, and only if needed.
+
+    Attributes:
+        trust: Whether the patch may answer before any label.
+        layer: The layer that it reads, from the first row on.
+        width: That layer's number of features.
+        observed: The rows without labels so far.
+        state: None until it has started.
+        first: The first rows, while there is no reference.
+        tables: The `moved_columns.cells` of the `"reference"` and of the `"recent"` rows.
+    """
+
+    trust: bool = False
+    layer: str | None = None
+    width: int = 0
+    observed: int = 0
+    state: State | None = None
+    first: Columns = dataclasses.field(default_factory=dict)
+    tables: Columns = dataclasses.field(default_factory=dict)
+    _derived: dict[Any, Any] = dataclasses.field(default_factory=dict)
+
+    @property
+    def listening(self) -> bool:
+        """Whether it has any use for labelled rows."""
+        return self.state is not None or self._room > 0
+
+    @property
+    def engaged(self) -> bool:
+        """Whether it has a say in the answers, as it has after a label or a trusted alarm."""
+        if (state := self.state) is None:
+            return False
+        return int(state.labelled.count) > 0 or (self.trust and int(state.alarm.kind) == WITHIN)
+
+    def on(self, layer: str) -> Self:
+        """Reading `layer`, unless it has one already."""
+        return self if self.layer else dataclasses.replace(self, layer=layer)
+
+    def beside(self, layers: Sequence[str]) -> list[str]:
+        """`layers`, and its own after them."""
+        return list(dict.fromkeys([*layers, str(self.layer)]))
+
+    def answering(self, classes: int, patched: bool) -> bool:
+        """Whether its patch has a part in the answers, if the learner is `patched` or not."""
+        return self.engaged and float(self._solution(classes, patched).verdict.share) > 0
+
+    def answer(self, encoded: Encoded, probs: np.ndarray, patched: bool) -> np.ndarray:
+        """The final answer `[n, classes]`, given the wrapped learner's `probs`."""
+        rows, classes = probs.shape
+        active = _active(classes)
+        given = *self._rows(encoded).values(), padding.pad_to(probs, len(active), 1)
+        fitted = self._survey(), self._solution(classes, patched)
+        final = _jit(learner.predict)(*fitted, *map(padding.pad_rows, given), active)
+        return np.asarray(final)[:rows, :classes]
+
+    def with_reference(self, table: Rows, encoded: Encoded, slots: np.ndarray) -> Self:
+        """With at most `REFERENCE_ROWS` rows as the reference. `slots` may be `NO_LABEL`."""
+        rows = {**self._rows(encoded), "labels": slots, "cells": moved_columns.cells(table)}
+        return self._started(encoded)._referring(rows)
+
+    def observe(
+        self, table: Rows, encoded: Encoded, names: Sequence[str] | None
+    ) -> tuple[Self, list[Event]]:
+        """After rows without labels, with the alarms that they raise."""
+        rows, new, events = self._rows(encoded), self._started(encoded), []
+        if self.state is None and FIRST_ROWS - new._room >= LEAST_REFERENCE:
+            new = new._referring(new.first)
+        cells, start = moved_columns.cells(table), 0
+        while start < len(cells):
+            piece = slice(start, start + (new._room or _PIECE))
+            part, before = (
+                {name: column[piece] for name, column in rows.items()},
+                new._started_state,
+            )
+            given = *_padded(part, _PIECE).values(), np.int32(len(part["features"]))
+            state, count = _jit(learner.observe)(before, new._baseline(), *given)
+            taken = cells[start : start + int(count)]
+            start += len(taken)
+            tables = {**new.tables, "recent": _joined(new.tables.get("recent"), taken)[-BLOCK:]}
+            new = new._with(state, observed=new.observed + len(taken), tables=tables)
+            if (kind := int(state.alarm.kind)) > int(before.alarm.kind):
+                moved = moved_columns.sentence(tables["reference"], tables["recent"], names)
+                events.append(Event("shift", new.observed - 1, _DETAILS[kind] + moved))
+            new = new._collect({**part, "labels": np.full(len(taken), NO_LABEL), "cells": taken})
+        return new, events
+
+    def learn(self, table: Rows, encoded: Encoded, columns: Columns, changed: bool) -> Self:
+        """After labelled rows, whose other `columns` are those of `State.labelled`."""
+        rows = {**self._rows(encoded), **columns}
+        new = dataclasses.replace(self, width=encoded.features[str(self.layer)].shape[1])
+        if self.state is not None:
+            new = new._labelled(rows, changed)
+        return new._collect({**rows, "cells": moved_columns.cells(table)}) if new._room else new
+
+    def settled(self) -> Self:
+        """At the end of a call: with a new support, if one is due."""
+        if self.state is None or not _jit(learner.is_stale)(self.state.age, self.state.fresh):
+            return self
+        return self._with(learner.refresh(self.state), keep=("baseline",))
+
+    def choose(self, encoded: Encoded, budget: int, classes: int, patched: bool) -> np.ndarray:
+        """The indices `[budget]` that teach the patch most, among at most `POOL_ROWS` rows."""
+        rows = self._rows(encoded)
+        count = np.int32(len(encoded.probs))
+        new = self
+        if 2 * int(self._started_state.support.count) < count:
+            # The rows on offer are more than it has seen, so they stand in for the pool.
+            pool = self._started_state.pool.push(_padded(rows, kept.POOL_ROWS), count)
+            new = self._with(self._started_state._replace(support=pool), keep=())
+        fitted = new.state, new._survey(), new._solution(classes, patched)
+        features = padding.pad_to(rows["features"], kept.POOL_ROWS)
+        picks = _jit(learner.query)(*fitted, features, _active(classes), count, np.int32(budget))
+        return np.asarray(picks, np.intp)[:budget]
+
+    def can_choose(self, budget: int, classes: int, patched: bool) -> bool:
+        """Whether so many more labels are few enough to be chosen for its patch."""
+        if self.state is None or budget > acquisition.MOST_PICKS:
+            return False
+        used = self._solution(classes, patched).rows.used if self.engaged else False
+        return not np.all(used)
+
+    def rolled_back(self) -> Self:
+        """With nothing but its reference."""
+        if self.state is None or self._room:
+            return type(self)(self.trust, observed=self.observed)
+        blank = kept.init(self.width, self.state.pool.columns["base_probs"].shape[1])
+        return self._with(blank._replace(reference=self.state.reference), keep=("baseline",))
+
+    def stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Its JSON values and its arrays."""
+        meta = {name: getattr(self, name) for name in ("trust", "layer", "width", "observed")}
+        return meta, {"state": self.state, "first": self.first, "tables": self.tables}
+
+    @classmethod
+    def restore(
+        cls, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray], outputs: int
+    ) -> Self:
+        """The value for which `stored` gave these."""
+        state = None
+        if named := trees.under("state/", arrays):
+            state = trees.restore(kept.init(meta["width"], outputs), named)
+        first, tables = (trees.under(f"{name}/", arrays) for name in ("first", "tables"))
+        return cls(**meta, state=state, first=first, tables=tables)
+
+    @property
+    def _room(self) -> int:
+        """How many more rows would serve as the reference."""
+        return 0 if "reference" in self.tables else FIRST_ROWS - len(self.first.get("labels", ()))
+
+    @property
+    def _started_state(self) -> State:
+        assert self.state is not None
+        return self.state
+
+    def _rows(self, encoded: Encoded) -> Columns:
+        features = encoded.features[str(self.layer)]
+        if self.width not in (0, features.shape[1]):
+            raise InputError(
+                f"The base gives {features.shape[1]} features a row, "
+                f"where it gave {self.width} before."
+            )
+        return {"features": kept.fold(features), "base_probs": encoded.probs}
+
+    def _started(self, encoded: Encoded) -> Self:
+        if self.state is not None:
+            return self
+        width = encoded.features[str(self.layer)].shape[1]
+        new = self._with(kept.init(width, encoded.probs.shape[1]), width=width)
+        # Once they are full, the first rows are no longer the latest labels.
+        return new._labelled(self.first, False) if self.first and self._room else new
+
+    def _labelled(self, rows: Columns, changed: bool) -> Self:
+        state = self._started_state
+        for piece in padding.pieces(len(rows["labels"]), _PIECE):
+            part = {name: rows[name][piece] for name in state.labelled.columns}
+            count = np.int32(piece.stop - piece.start)
+            state = _jit(learner.update)(state, _padded(part, _PIECE), count, np.bool_(changed))
+        return self._with(state)
+
+    def _collect(self, rows: Columns) -> Self:
+        """With those of `rows` that are among the first, which become the reference when full."""
+        if not (room := self._room):
+            return self
+        # Only rows that come before the start are ever learned from here.
+        names = rows if self.state is None else ("features", "base_probs", "labels", "cells")
+        first = {name: _joined(self.first.get(name), rows[name][:room]) for name in names}
+        new = dataclasses.replace(self, first=first)
+        return new if new._room or new.state is None else new._referring(first)
+
+    def _referring(self, rows: Columns) -> Self:
+        labels = np.where(rows["labels"] < rows["base_probs"].shape[1], rows["labels"], NO_LABEL)
+        given = rows["features"], rows["base_probs"], labels.astype(np.int32)
+        padded = (padding.pad_to(column, kept.REFERENCE_ROWS) for column in given)
+        state = _jit(learner.set_reference)(self.state, *padded, np.int32(len(labels)))
+        return self._with(state, keep=(), first={}, tables={"reference": rows["cells"]})
+
+    def _with(
+        self, state: State, keep: Sequence[str] = ("baseline", "survey"), **changes: Any
+    ) -> Self:
+        """With another `state`, for which what is named in `keep` still holds."""
+        derived = {name: value for name, value in self._derived.items() if name in keep}
+        return dataclasses.replace(self, state=state, _derived=derived, **changes)
+
+    def _derive(self, key: Any, compute: Callable[[], Any]) -> Any:
+        if key not in self._derived:
+            self._derived[key] = compute()
+        return self._derived[key]
+
+    def _baseline(self) -> alarm.Baseline:
+        return self._derive("baseline", lambda: _jit(alarm.baseline)(self._started_state.reference))
+
+    def _survey(self) -> learner.Survey:
+        return self._derive("survey", lambda: _jit(learner.survey)(self.state))
+
+    def _solution(self, classes: int, patched: bool) -> learner.Solution:
+        given = _active(classes), np.bool_(patched), np.bool_(self.trust)
+        return self._derive(
+            (classes, patched), lambda: _jit(learner.solve)(self.state, self._survey(), *given)
+        )
+
+
+@functools.cache
+def _jit(function: Callable[..., Any]) -> Callable[..., Any]:
+    # An accelerator's default precision is too coarse for Cholesky factors and for finding repeats.
+    return backend.jit(jax.default_matmul_precision("highest")(function))
+
+
+def _active(classes: int) -> np.ndarray:
+    return np.arange(padding.capacity(classes)) < classes
+
+
+def _padded(columns: Columns, size: int) -> dict[str, Any]:
+    return {name: padding.pad_to(column, size) for name, column in columns.items()}
+
+
+def _joined(old: np.ndarray | None, new: np.ndarray) -> np.ndarray:
+    return new.copy() if old is None else np.concatenate([old, new])

@@ -1,0 +1,78 @@
+"""How a reference and rows without labels change a `Patcher`'s state."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from patching_jax import padding, validation
+from patching_jax.bases import encoding
+from patching_jax.bases.protocol import Base
+from patching_jax.classes import check_labels, to_slots
+from patching_jax.errors import InputError
+from patching_jax.patcher import delivery
+from patching_jax.patcher.few_labels import LEAST_REFERENCE, FewLabels
+from patching_jax.patcher.state import PatcherState, named
+from patching_jax.unlabelled.state import NO_LABEL, POOL_ROWS, REFERENCE_ROWS
+from patching_jax.validation import Rows
+
+
+def trusting(state: PatcherState, trust: Any) -> PatcherState:
+    """`state` with the user's `trust_unlabelled`."""
+    if not isinstance(trust, bool | np.bool_):
+        raise InputError(f"trust_unlabelled must be True or False, not {trust!r}.")
+    return state._replace(few=dataclasses.replace(state.few, trust=bool(trust)))
+
+
+def set_reference(state: PatcherState, base: Base, x: Any, y: Any) -> PatcherState:
+    """`state` with a random sample of the rows `x` as its reference."""
+    rows, layout = validation.check_rows(x, state.layout)
+    count = rows.shape[0]
+    if count < LEAST_REFERENCE:
+        raise InputError(
+            f"The reference is too small: it has {count} rows, and needs at least "
+            f"{LEAST_REFERENCE}. A few hundred are better."
+        )
+    labels = None if y is None else delivery.spelled(state, check_labels(y, count))
+    sample = np.random.default_rng(state.runner.seed).permutation(count)[:REFERENCE_ROWS]
+    rows = encoding.take(rows, sample)
+    few = _reading(state, base, rows)
+    encoded = encoding.encode(base, rows, few.beside([]))
+    state = named(state, encoded)
+    slots = np.full(count, NO_LABEL, np.int32)
+    if labels is not None:
+        slots, classes = to_slots(labels, state.classes)
+        if unknown := classes[len(state.classes) :]:
+            raise InputError(f"The reference has the label {unknown[0]!r}, which is not a class.")
+    few = few.with_reference(rows, encoded, slots[sample])
+    return state._replace(layout=layout, few=few.settled())
+
+
+def observe(state: PatcherState, base: Base, x: Any) -> PatcherState:
+    """`state` after the rows `x`, which have no labels."""
+    rows, layout = validation.check_rows(x, state.layout)
+    if not rows.shape[0]:
+        return state
+    few = _reading(state, base, rows)
+    for piece in padding.pieces(rows.shape[0]):
+        part = encoding.take(rows, piece)
+        encoded = encoding.encode(base, part, few.beside([]))
+        state = named(state, encoded)
+        few, events = few.observe(part, encoded, layout.columns)
+        state = state.noting(*events)
+    return state._replace(layout=layout, few=few.settled())
+
+
+def query(state: PatcherState, base: Base, rows: Rows, budget: int) -> np.ndarray:
+    """The indices `[budget]` of the rows that teach the patch for few labels most."""
+    # Of many rows, a sample is on offer: another one after every label.
+    random = np.random.default_rng([state.runner.seed, state.tally.rows])
+    offered = np.sort(random.permutation(rows.shape[0])[:POOL_ROWS])
+    encoded = encoding.encode(base, encoding.take(rows, offered), state.few.beside([]))
+    return offered[state.few.choose(encoded, budget, len(state.classes), state.leader_patched)]
+
+
+def _reading(state: PatcherState, base: Base, rows: Rows) -> FewLabels:
+    if state.few.layer:
+        return state.few
+    return state.few.on(state.leader.layer if state.leader else encoding.candidates(base, rows)[0])
