@@ -7,6 +7,8 @@ import jax.numpy as jnp
 from patching_jax.unlabelled import patch
 
 MOST_PICKS = 256
+# Less than the patch's own, so that picks keep further apart.
+_NOISE = 0.05
 
 
 def covariance(rows: patch.Regression, embedded: jax.Array) -> jax.Array:
@@ -30,7 +32,7 @@ def choose(
 
     def pick(step: jax.Array, carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         left, preference, picks = carry
-        variances = jnp.diag(left) + patch.NOISE
+        variances = jnp.diag(left) + _NOISE
         gains = left**2 @ importance / variances
         best = jnp.argmax(jnp.where(preference > 0, preference * gains, -1)).astype(jnp.int32)
         left -= jnp.outer(left[best], left[best] / variances[best])

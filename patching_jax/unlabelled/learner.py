@@ -19,6 +19,7 @@ from patching_jax.unlabelled.state import BLOCK, CALM, NO_LABEL, WITHIN, State
 _LONGEST_WAIT = 2048
 # In total variation: a smaller shift is not worth recentring for.
 _LEAST_DISTANCE = 0.25
+_DOUBT_SHARPNESS = 4.0
 
 
 class Survey(NamedTuple):
@@ -200,7 +201,7 @@ def query(
 ) -> jax.Array:
     """Indices `[acquisition.MOST_PICKS]`, of which the first `budget` pick among so many `rows`."""
     embedded = geometry.embed(found.geometry, features)
-    probs = gate.probabilities(solution.patch(embedded), jnp.float32(8), active)
+    probs = gate.probabilities(solution.patch(embedded), jnp.float32(_DOUBT_SHARPNESS), active)
     first, second = jax.lax.top_k(probs, 2)[0].T
     # The prior is as sure of its mistakes as of the rest, so doubt counts only once labels have.
     doubt = jnp.where(solution.rows.used.any(), 1 - first + second, 1)

@@ -16,7 +16,7 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 
 from patching_jax.unlabelled import kernel
 
-NOISE = 0.2
+_NOISE = 0.2
 OFFSET_VARIANCE = 0.03
 _SMOOTHING = 0.005  # For each row of the pool.
 _PRIOR_TEMPERATURE, _POOL_TEMPERATURE = 0.6, 0.1
@@ -107,7 +107,7 @@ def regression(
     chex.assert_equal_shape_prefix([embedded, labels, weights], 1)
     used = weights > 0
     embedded = jnp.where(used[:, None], embedded, 0)
-    noise = NOISE / jnp.clip(weights, 1e-6, 100)
+    noise = _NOISE / jnp.clip(weights, 1e-6, 100)
     gram = kernel.masked(embedded @ embedded.T + OFFSET_VARIANCE, used, noise)
     targets = _centred(jax.nn.one_hot(labels, len(active), dtype=jnp.float32), active)
     return Regression(embedded, targets, used, jnp.linalg.cholesky(gram))
