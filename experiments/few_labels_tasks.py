@@ -92,7 +92,7 @@ def _pacs(data: Path, domain: str) -> Arrays:
         names = sorted(name for name in archive.namelist() if name.endswith((".jpg", ".png")))
         images = [Image.open(archive.open(one)).convert("RGB").resize((160, 160)) for one in names]
     _, labels = np.unique([Path(name).parent.name for name in names], return_inverse=True)
-    return {"x": pj.resnet18(layer="pool").encode(np.stack(images))[0], "y": labels}
+    return {"x": pj.resnet18(layer="pool").encode(np.array(images))[0], "y": labels}
 
 
 def _digits(data: Path) -> Arrays:
@@ -110,7 +110,7 @@ def _digits(data: Path) -> Arrays:
     resized = [
         Image.fromarray(one).resize((28, 28), Image.Resampling.BILINEAR) for one in usps["x"]
     ]
-    new = Labelled(np.stack(resized).reshape(-1, 784).astype(np.float32) / 255, usps["y"])
+    new = Labelled(np.array(resized).reshape(-1, 784).astype(np.float32) / 255, usps["y"])
     arrays = {"outputs": np.array(10)}
     for part, (x, y) in (("old", mnist("t10k")), ("new", new)):
         hidden = np.maximum(x @ model.coefs_[0] + model.intercepts_[0], 0)

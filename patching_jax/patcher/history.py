@@ -11,9 +11,10 @@ class Event(NamedTuple):
     """Something that happened in the stream.
 
     Attributes:
-        kind: `"drift"`, `"return"`, `"new_class"`, `"layer"` or `"rollback"`.
+        kind: `"drift"`, `"return"`, `"new_class"`, `"layer"`, `"rollback"` or `"shift"`.
         row: Where it happened, counted from 0 among the labelled rows. A change is found some
-            rows after it begins, so its row may lie in an earlier batch.
+            rows after it begins, so its row may lie in an earlier batch. A shift is at the row
+            that raised the alarm, counted among the observed rows.
         detail: A sentence for a log.
     """
 

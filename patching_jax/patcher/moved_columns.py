@@ -12,7 +12,7 @@ from patching_jax.validation import Rows
 
 _MOST_COLUMNS = 500  # More are likely to be pixels or an embedding.
 _TOLD = 3
-_EMPTY = -np.finfo(np.float32).max
+_EMPTY = -float(np.finfo(np.float32).max)
 
 
 def cells(rows: Rows) -> np.ndarray:

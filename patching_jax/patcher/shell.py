@@ -322,8 +322,8 @@ class Patcher:
                 after = patcher_state.learn(after, table, learned, part, given)
                 done += len(given)
         probs, base_probs = _joined(answers, len(before.classes))
-        said = (values[delivered.chosen].argmax(1) for values in (probs, base_probs))
-        after = patcher_state.review(before, after, lesson.slots, *said, learned)
+        said, base_said = (values[delivered.chosen].argmax(1) for values in (probs, base_probs))
+        after = patcher_state.review(before, after, lesson.slots, said, base_said, learned)
         weighted = self.class_weight is not None or bool(np.ptp(delivered.sample_weight))
         self._warn(after.audit.doubts(after.classes, after.feedback, weighted), stacklevel=4)
         self._state = after

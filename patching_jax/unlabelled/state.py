@@ -8,6 +8,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from patching_jax.storage.trees import stored_as
 
@@ -46,7 +47,7 @@ class Queue(NamedTuple):
         size = len(self.features)
         return jnp.arange(size) >= size - self.count
 
-    def push(self, rows: dict[str, jax.Array], count: jax.Array) -> "Queue":
+    def push(self, rows: dict[str, jax.Array], count: ArrayLike) -> "Queue":
         """The queue after the first `count` of `rows`, which may have further columns."""
         size = len(self.features)
         columns = {
