@@ -4,12 +4,12 @@ docs/state-format.md describes it. Nothing in a file is ever executed.
 """
 
 import contextlib
-import glob
 import hashlib
 import json
+import os
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import filelock
 import numpy as np
@@ -23,12 +23,8 @@ FORMAT = 2
 _HEADER = "patching_jax"
 _MALFORMED = (safetensors.SafetensorError, AttributeError, KeyError, TypeError, ValueError)
 
-
-class Origin(NamedTuple):
-    """A file and its checksum, as a writer last read or wrote it."""
-
-    path: Path
-    sha256: str
+# The checksum of each file as one writer last read or wrote it.
+Origin: TypeAlias = Mapping[Path, str]
 
 
 class Stored(NamedTuple):
@@ -45,30 +41,22 @@ def save(path: Path, kind: str, meta: Mapping[str, Any], tree: Any) -> Origin:
     header = {"format": FORMAT, "kind": kind, "meta": json.loads(json.dumps(meta))}
     header["sha256"] = _checksum(header, arrays)
     atomic.write(path, safetensors.numpy.save(arrays, {_HEADER: json.dumps(header)}))
-    return Origin(path.resolve(), header["sha256"])
+    return {path.resolve(): header["sha256"]}
 
 
 def save_after(
     origin: Origin | None, path: Path, kind: str, meta: Mapping[str, Any], tree: Any
 ) -> Origin:
     """As `save`, but refuses if another writer is at `path`, or has been there since `origin`."""
-    if path.is_dir():
-        raise InputError(f"{path} is a folder, but a state is one file.")
+    origin = origin or {}
     with sole_writer(path):
-        target = path.resolve()
-        if (
-            origin
-            and origin.path == target
-            and _checksum_on_disk(path) not in (origin.sha256, None)
-        ):
+        known = origin.get(path.resolve())
+        if known and _checksum_on_disk(path) not in (known, None):
             raise InputError(
                 f"Another writer has changed the state {path} since it was loaded or saved here. "
                 "Load it again, or save to another path."
             )
-        # With the lock held, a scratch file can only be what a killed writer left.
-        for scratch in target.parent.glob(f".{glob.escape(target.name)}.{'?' * 8}.partial"):
-            scratch.unlink(missing_ok=True)
-        return save(path, kind, meta, tree)
+        return {**origin, **save(path, kind, meta, tree)}
 
 
 def load(path: Path, kind: str, upgrade: Callable[[dict, dict], tuple] | None = None) -> Stored:
@@ -77,10 +65,11 @@ def load(path: Path, kind: str, upgrade: Callable[[dict, dict], tuple] | None = 
     `upgrade` turns the meta and arrays of format 1 into today's, for a kind where they differ.
     """
     if not path.is_file():
-        raise InputError(f"There is no state file at {path}.")
+        cause = ": it is a folder" * path.is_dir()
+        raise InputError(f"There is no state file at {path}{cause}.")
     damaged = f"{path} is damaged, or is not a patching-jax state"
     try:
-        with safetensors.safe_open(path, "numpy") as file:
+        with _opened(path) as file:
             header = json.loads((file.metadata() or {})[_HEADER])
             newer = header["format"] > FORMAT
             arrays = {} if newer else {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
@@ -99,36 +88,44 @@ def load(path: Path, kind: str, upgrade: Callable[[dict, dict], tuple] | None = 
     meta = header["meta"]
     if upgrade and header["format"] < FORMAT:
         meta, arrays = upgrade(meta, arrays)
-    return Stored(meta, arrays, Origin(path.resolve(), sha256))
+    return Stored(meta, arrays, {path.resolve(): sha256})
 
 
 @contextlib.contextmanager
 def sole_writer(path: Path) -> Iterator[None]:
-    """Holds the right to write the state at `path`, or refuses if another writer has it.
+    """Holds the right to write the state at `path`, or refuses if it is read-only or in use.
 
     The operating system drops the lock when its holder dies. A thread may nest these blocks.
     """
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(path.with_name(f".{path.name}.lock"), is_singleton=True)
+    target = atomic.prepare(path)
+    # The superuser may write anything, and a rename ignores the permissions of what it replaces.
+    if target.exists() and not (target.stat().st_mode & 0o222 and os.access(target, os.W_OK)):
+        raise InputError(f"The state {path} is read-only. Make it writable, or use another path.")
+    lock_path = target.with_name(f".{target.name}.lock")
+    lock = filelock.FileLock(lock_path, is_singleton=True)
     try:
-        lock.acquire(blocking=False)
+        with atomic.blaming(path, lock_path):
+            lock.acquire(blocking=False)
     except filelock.Timeout as error:
         raise InputError(
             f"Another writer is using the state {path}. Wait for it to end, or use another path."
         ) from error
     try:
+        with contextlib.suppress(OSError):  # Whoever may write the state must get its lock.
+            atomic.copy_access(target, lock_path)
         yield
     finally:
         lock.release()
 
 
+def _opened(path: Path) -> Any:
+    path.open("rb").close()  # safetensors says "no such file" whatever the cause.
+    return safetensors.safe_open(path, "numpy")
+
+
 def _checksum_on_disk(path: Path) -> str | None:
-    """None for a missing or unreadable state, which holds no work to protect."""
-    with (
-        contextlib.suppress(OSError, *_MALFORMED),
-        safetensors.safe_open(path, "numpy") as file,
-    ):
+    """None for a missing or damaged state, which holds no work to protect."""
+    with contextlib.suppress(FileNotFoundError, *_MALFORMED), _opened(path) as file:
         return json.loads(file.metadata()[_HEADER])["sha256"]
     return None
 

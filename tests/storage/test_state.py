@@ -1,8 +1,10 @@
+import contextlib
 import json
 import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -76,7 +78,9 @@ def test_the_second_of_two_writers_that_read_one_state_is_refused(path):
     with pytest.raises(InputError, match="Another writer has changed"):
         state.save_after(second, path, "thing", {"n": -1}, TREE)
     assert state.load(path, "thing").meta == {"n": 2}
-    state.save_after(second, path.with_name("other"), "thing", {"n": -1}, TREE)
+    second = state.save_after(second, path.with_name("backup"), "thing", {"n": -1}, TREE)
+    with pytest.raises(InputError, match="Another writer has changed"):
+        state.save_after(second, path, "thing", {"n": -1}, TREE)
     path.write_bytes(b"damaged")
     state.save_after(first, path, "thing", {"n": 3}, TREE)
     assert state.load(path, "thing").meta == {"n": 3}
@@ -99,3 +103,35 @@ def test_a_writer_keeps_others_out_and_its_death_leaves_the_old_state(path):
     state.save_after(stored.origin, path, "thing", {"n": 4}, TREE)
     assert state.load(path, "thing").meta == {"n": 4}
     assert not list(path.parent.glob("*.partial"))
+
+
+def test_a_read_only_state_is_refused_and_still_loads(path):
+    path.chmod(0o444)
+    with pytest.raises(InputError, match="is read-only"):
+        state.save_after(None, path, "thing", {"n": 2}, TREE)
+    assert state.load(path, "thing").meta == {"n": 1}
+
+
+@pytest.fixture
+def as_nobody(path, monkeypatch):
+    """A block in which permissions count, even if the tests are run by the superuser."""
+    monkeypatch.chdir(path.parent)
+    path.parent.chmod(0o755)
+
+    @contextlib.contextmanager
+    def block():
+        user = os.geteuid()
+        os.seteuid(user or 65534)
+        try:
+            yield
+        finally:
+            os.seteuid(user)
+
+    return block
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs permissions")
+def test_an_unreadable_state_is_not_called_missing(path, as_nobody):
+    path.chmod(0o200)
+    with pytest.raises(PermissionError, match="state"), as_nobody():
+        state.load(Path("state"), "thing")
