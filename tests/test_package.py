@@ -9,7 +9,7 @@ import patching_jax
 
 # A part may import its own level and those below.
 LEVELS = [
-    {"errors", "progress", "backend", "padding", "statistics"},
+    {"errors", "progress", "backend", "padding", "statistics", "concurrency"},
     {"storage", "runtime", "classes", "times", "validation"},
     {"learner", "networks", "datasets", "files"},
     {"bases", "patching", "adapt"},

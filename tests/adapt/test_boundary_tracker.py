@@ -41,7 +41,7 @@ def accuracy(tracker, angle, time=None, concept=turned):
 
 def saved(tracker, path):
     tracker.save(path)
-    return state.load(path, "BoundaryTracker").origin.sha256
+    return path.read_bytes()
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -259,3 +259,33 @@ def test_a_second_writer_does_not_overwrite_the_first(tmp_path):
     first.partial_fit(X, Y, 1).save(path)
     with pytest.raises(InputError, match="Another writer"):
         second.partial_fit(X, Y, 2).save(path)
+
+
+DAYS = np.datetime64("2024-03-01") + np.arange(7)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    ("times", "slips"),
+    [(DAYS, ["2204-03-06"]), (DAYS, ["2025-03-06", "2025-03-07", "2204-03-08"]), (range(7), [5e3])],
+)
+def test_a_mistyped_time_is_undone_even_after_a_save(tmp_path, method, times, slips):
+    right, slipped = (follow([0] * 5, times[:5], method) for _ in range(2))
+    follow([2] * len(slips), slips, tracker=slipped).save(tmp_path / "state")
+    with pytest.warns(UserWarning, match="for a slip"):
+        slipped = follow([0, 0], times[5:], tracker=BoundaryTracker.load(tmp_path / "state"))
+    follow([0, 0], times[5:], tracker=right)
+    assert saved(slipped, tmp_path / "a") == saved(right, tmp_path / "b")
+
+
+def test_a_mistyped_first_date_keeps_its_labels():
+    tracker = follow([0], ["2204-03-01"], rows=100)
+    with pytest.warns(UserWarning, match="for a slip"):
+        follow([0, 0], DAYS[1:3], rows=1, tracker=tracker)
+    assert accuracy(tracker, 0) > 0.85
+
+
+def test_a_long_pause_that_time_bears_out_is_no_slip():
+    tracker = follow([0] * 5, [*DAYS[:3], DAYS[3] + 400, DAYS[3] + 460])
+    with pytest.raises(InputError, match="before the latest"):
+        follow([0], DAYS[4:5], tracker=tracker)

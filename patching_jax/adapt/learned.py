@@ -1,0 +1,105 @@
+"""All that a `BoundaryTracker` has learned, as one immutable value, and as a file holds it."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from patching_jax.adapt import online
+from patching_jax.adapt.clock import Clock
+from patching_jax.adapt.standardiser import Standardiser
+from patching_jax.classes import Label
+from patching_jax.storage import trees
+from patching_jax.validation import Layout
+
+MODELS: dict[str, Any] = {"tracker": online.Tracking, "adapt": online.Projecting}
+
+# What a file calls the leaves of the standardiser and of each model, in order.
+_SCALE_ARRAYS = [f"frame/{name}" for name in ("rows", "mean", "spread", "basis", "strengths")]
+_FILTER_ARRAYS = ("mean", "covariance", "log_weights", "noise", "deficit")
+_MODEL_ARRAYS = {
+    "tracker": [f"model/state/{name}" for name in _FILTER_ARRAYS],
+    "adapt": [f"model/{name}" for name in ("x", "labels", "times", "prior", "boundaries")],
+}
+
+_NEARLY_A_YEAR = 300 * 24 * 3600
+_LEAP_STEPS = 100
+_TRUSTED_SHARE = 0.1  # A leap was true once time has gone on by this share of it.
+
+
+class Leap(NamedTuple):
+    """A gap in time so long that it may be a slip: where it ended, and what was known before it."""
+
+    to: float
+    before: "Learned"
+
+
+class Learned(NamedTuple):
+    """The state of a `BoundaryTracker` that has seen labels."""
+
+    layout: Layout
+    classes: tuple[Label, ...]
+    dated: bool
+    clock: Clock
+    scale: Standardiser
+    model: online.Tracking | online.Projecting
+    leap: Leap | None = None
+
+    def heading_for(self, time: float) -> "Learned":
+        """The state with a way back, for as long as `time` or an earlier one may be a slip."""
+        if leap := self.leap:
+            if time - leap.to <= _TRUSTED_SHARE * (leap.to - leap.before.clock.latest):
+                return self
+            if self._leaps_to(time):  # A second slip, after the first.
+                return self._replace(leap=leap._replace(to=time))
+        before = self._replace(leap=None)
+        return self._replace(leap=Leap(time, before)) if self._leaps_to(time) else before
+
+    def back_at(self, time: float) -> "Learned | None":
+        """The state to go on from, if the earlier `time` shows that the latest was a slip."""
+        if leap := self.leap:
+            start = leap.before.clock.latest
+            return leap.before if start <= time < (start + leap.to) / 2 else None
+        # The very first time has nothing before it, and a file of format 1 has kept nothing.
+        back = self.clock.latest - time
+        if self.dated and _NEARLY_A_YEAR <= back <= min(self.clock.gaps[-1:], default=np.inf):
+            return self._replace(clock=Clock(time, (), (sum(self.clock.labels),)))
+        return None
+
+    def stored(self, method: str) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Its JSON values and its arrays."""
+        meta = {name: getattr(self, name) for name in ("layout", "classes", "dated", "clock")}
+        names = _SCALE_ARRAYS + _MODEL_ARRAYS[method]
+        arrays = dict(zip(names, jax.tree.leaves((self.scale, self.model)), strict=True))
+        if self.leap:
+            before, arrays["before_leap"] = self.leap.before.stored(method)
+            meta["leap"] = {"to": self.leap.to, "before": before}
+        return meta, arrays
+
+    @classmethod
+    def restore(
+        cls, method: str, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray]
+    ) -> "Learned":
+        """The state for which `stored` gave these."""
+        leap = None
+        if "leap" in meta:
+            before = cls.restore(
+                method, meta["leap"]["before"], trees.under("before_leap/", arrays)
+            )
+            leap = Leap(meta["leap"]["to"], before)
+        scale = Standardiser(*(arrays[name] for name in _SCALE_ARRAYS))
+        classes, (latest, gaps, labels) = tuple(meta["classes"]), meta["clock"]
+        like = jax.eval_shape(lambda: MODELS[method].init(scale, len(classes)))
+        names, (shapes, structure) = _MODEL_ARRAYS[method], jax.tree.flatten(like)
+        if method == "tracker":  # Its shapes are fixed, so they are checked.
+            arrays = trees.restore(dict(zip(names, shapes, strict=True)), arrays)
+        model = jax.tree.unflatten(structure, [arrays[name] for name in names])
+        layout, clock = Layout.from_json(meta["layout"]), Clock(latest, (*gaps,), (*labels,))
+        return cls(layout, classes, meta["dated"], clock, scale, model, leap)
+
+    def _leaps_to(self, time: float) -> bool:
+        if self.dated:
+            usual = min(self.clock.gaps, default=0.0)
+            return time - self.clock.latest >= max(_NEARLY_A_YEAR, 3 * usual)
+        return self.clock.steps_to(time) > _LEAP_STEPS
