@@ -24,7 +24,7 @@ IMAGE_TASKS = ("sketch", "cartoon", "usps")
 TASKS = (*IMAGE_TASKS, "financial")
 SHIFTED_ROWS = {"sketch": 1000, "cartoon": 1000, "usps": 2000, "financial": 1500}
 POOL_SHARE = 0.6
-_PHOTOS_FOR_BASE, _DIGITS_FOR_BASE, _FILM_SENTENCES = 700, 20_000, 400
+_PHOTOS_FOR_BASE, _DIGITS_FOR_BASE, _FILM_SENTENCES = 700, 20_000, 1200
 _TEXT_MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 _SENTIMENTS = ["negative", "positive", "neutral"]
 

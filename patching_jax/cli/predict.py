@@ -20,9 +20,9 @@ def run(values: flags.FlagValues) -> None:
     asked = stream_flags.settings(values)
     path = stream_flags.output_directory(values, asked, ["predictions.csv"]) / "predictions.csv"
 
-    from patching_jax.repair import answer, session
+    from patching_jax.repair import answer, session, watching
 
-    current = session.resume(asked)
+    current = watching.preview(session.resume(asked), asked)
     counts, changed, right = answer.answer(current, path)
     common = [f"{name!r} {count:,}" for name, count in counts.most_common(_SHOWN_CLASSES)]
     lines = [

@@ -20,9 +20,9 @@ def run(values: flags.FlagValues) -> None:
     asked = stream_flags.settings(values)
     path = stream_flags.output_directory(values, asked, ["to_label.csv"]) / "to_label.csv"
 
-    from patching_jax.repair import choose, session
+    from patching_jax.repair import choose, session, watching
 
-    current = session.resume(asked)
+    current = watching.preview(session.resume(asked), asked)
     ids = choose.choose(current, values.budget)
     lines = list(current.stream.notes)
     if earlier := choose.set_aside(path):

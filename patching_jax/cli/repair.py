@@ -2,6 +2,7 @@
 
 The base is your --model, or the features and probabilities in an NPZ file. With neither, a small
 base is trained on --train, or on the first 10% of the stream. If --state exists, it is carried on.
+Rows without a label are observed: they can raise an alarm, and make each label go further.
 """
 
 from pathlib import Path
@@ -89,7 +90,7 @@ def run(values: flags.FlagValues) -> None:
     )
     out = stream_flags.output_directory(values, asked, _FILES)
 
-    from patching_jax.repair import follow, session, sheets
+    from patching_jax.repair import follow, session, sheets, watching
     from patching_jax.report import outputs, repair
     from patching_jax.storage import state
 
@@ -98,7 +99,9 @@ def run(values: flags.FlagValues) -> None:
             current = session.resume(asked, learning=True)
         else:
             current = session.begin(asked)
-        card = follow.follow(current, values.batch_size, out / "predictions.csv")
+        current = watching.prepare(current, asked)
+        predictions = out / "predictions.csv"
+        card = follow.follow(current, values.batch_size, predictions, bool(asked.reference))
         with sheets.writing(out / "events.csv", repair.Finding._fields) as write:
             write(card.events)
         notes = [current.origin, *current.notes, *current.patcher.notes.values()]
@@ -117,11 +120,14 @@ def run(values: flags.FlagValues) -> None:
         (row["method"], *(f"{row[name]:.{3 if name == 'log_loss' else 1}f}" for name in shown))
         for _, row in tables["results"].iterrows()
     ]
+    scored = [
+        f"Scored {card.labelled.sum():,} rows in batches of {values.batch_size:,}.\n",
+        outputs.text_table(("method", *shown.values()), lines),
+    ]
     stream_flags.tell(
         [
             *notes,
-            f"Scored {card.labelled.sum():,} rows in batches of {values.batch_size:,}.\n",
-            outputs.text_table(("method", *shown.values()), lines),
+            *(scored if card.labelled.any() else [repair.headline(card)]),
             f"\n{repair.count_events(card.findings)}",
             f"Report: {out / 'report.html'}",
             f"Carry on with --state={asked.state}",

@@ -30,6 +30,20 @@ def define(values: flags.FlagValues, verb: str, state_help: str) -> None:
         **own,
     )
     flags.DEFINE_string("state", None, state_help, **own)
+    flags.DEFINE_string(
+        "reference",
+        None,
+        "At least 50 rows from the time when the model was right, with or without labels. The "
+        "stream is compared with them, and rows of their kind stay with the model.",
+        **own,
+    )
+    flags.DEFINE_boolean(
+        "trust_unlabelled",
+        None,
+        "Whether answers may change before any label, once rows have moved from the reference. "
+        "By default as in the state, or else not.",
+        **own,
+    )
     flags.DEFINE_string("out", f"out/{verb}", "The folder for the results.", **own)
     flags.DEFINE_string(
         "label_column",
@@ -76,6 +90,7 @@ def settings(values: flags.FlagValues, state: Path | None = None, **more: Any) -
         raise InputError(f"--state names a file, and {path} is a folder.")
     stream, model = Path(values.stream).expanduser(), as_path(values.model)
     more |= {"pixels": values.pixels, "feature_columns": values.feature_columns}
+    more |= {"reference": as_path(values.reference), "trust_unlabelled": values.trust_unlabelled}
     return Settings(stream, path, options, model, **more)
 
 
@@ -102,9 +117,8 @@ def as_path(value: str | None) -> Path | None:
 def output_directory(values: flags.FlagValues, asked: Settings, files: Iterable[str]) -> Path:
     """Creates `--out`, and refuses it if one of the `files` to be written there is an input."""
     out = command.output_directory(values.out)
-    inputs = {
-        path.resolve() for path in (asked.stream, asked.state, asked.model, asked.train) if path
-    }
+    paths = asked.stream, asked.state, asked.model, asked.train, asked.reference
+    inputs = {path.resolve() for path in paths if path}
     for name in files:
         if (out / name).resolve() in inputs:
             raise InputError(f"{out / name} would be overwritten by a result. Name another --out.")

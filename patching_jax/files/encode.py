@@ -10,7 +10,7 @@ from patching_jax.errors import InputError
 from patching_jax.files import cells
 from patching_jax.files.rows import UNLABELLED, Records
 from patching_jax.files.schema import Schema, find, locate, missing
-from patching_jax.files.table import Chunk, Table
+from patching_jax.files.table import LABEL_NAMES, Chunk, Table
 
 
 class Match(NamedTuple):
@@ -33,8 +33,11 @@ def match(table: Table, schema: Schema, label_column: str | None = None) -> Matc
     if not table.named or (not schema.named and missing(table, schema.names)):
         return _by_position(table, schema, label)
     features = locate(table, schema.names)
-    if label is None and schema.label and not missing(table, [schema.label]):
-        (label,) = locate(table, [schema.label])
+    # A first file without labels leaves their column unnamed, so a later one has a usual name.
+    usual = [name for name in LABEL_NAMES if name not in map(str.casefold, schema.layout)]
+    names = [name for name in ([schema.label] if schema.label else usual) if _has(table, name)]
+    if label is None and names:
+        (label,) = locate(table, names[:1])
     if label in features:
         raise InputError(f"--label_column={label_column} is one of the model's features.")
     return Match(features, label)
@@ -55,6 +58,10 @@ def labels(chunk: Chunk, column: int | None) -> np.ndarray:
     """The names `[n]` in `column`, or else those that the format keeps apart."""
     raw = chunk.labels if column is None else chunk.cells[:, column]
     return np.full(len(chunk.cells), UNLABELLED, object) if raw is None else cells.names(raw)
+
+
+def _has(table: Table, name: str) -> bool:
+    return not missing(table, [name])
 
 
 def _features(

@@ -90,10 +90,20 @@ class FewLabels:
         final = _jit(learner.predict)(*fitted, *map(padding.pad_rows, given), active)
         return np.asarray(final)[:rows, :classes]
 
+    def novelty(self, encoded: Encoded) -> np.ndarray:
+        """`[n]`, how much more each of at most `BLOCK` rows is like the rest than the reference."""
+        features, rows = self._rows(encoded)["features"], len(encoded.probs)
+        given = padding.pad_to(features, BLOCK), np.arange(BLOCK) < rows
+        return np.asarray(_jit(alarm.novelty)(self._baseline(), *given))[:rows]
+
     def with_reference(self, table: Rows, encoded: Encoded, slots: np.ndarray) -> Self:
         """With at most `REFERENCE_ROWS` rows as the reference. `slots` may be `NO_LABEL`."""
         rows = {**self._rows(encoded), "labels": slots, "cells": moved_columns.cells(table)}
-        return self._started(encoded)._referring(rows)
+        new = self._started(encoded)._referring(rows)
+        # A job that names its reference on every run must not lower the alarm each time.
+        old = self.state and self.state.reference
+        same = old and jax.tree.all(jax.tree.map(_close, old, new._started_state.reference))
+        return self if same else new
 
     def observe(
         self, table: Rows, encoded: Encoded, names: Sequence[str] | None
@@ -264,6 +274,10 @@ def _jit(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _active(classes: int) -> np.ndarray:
     return np.arange(padding.capacity(classes)) < classes
+
+
+def _close(a: jax.Array, b: jax.Array) -> bool:
+    return np.allclose(a, b, rtol=1e-4, atol=1e-5)
 
 
 def _padded(columns: Columns, size: int) -> dict[str, Any]:

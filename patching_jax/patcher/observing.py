@@ -7,10 +7,11 @@ import numpy as np
 
 from patching_jax import padding, validation
 from patching_jax.bases import encoding
+from patching_jax.bases.encoding import Encoded
 from patching_jax.bases.protocol import Base
 from patching_jax.classes import check_labels, to_slots
 from patching_jax.errors import InputError
-from patching_jax.patcher import delivery
+from patching_jax.patcher import delivery, querying
 from patching_jax.patcher.few_labels import LEAST_REFERENCE, FewLabels
 from patching_jax.patcher.state import PatcherState, named
 from patching_jax.unlabelled.state import NO_LABEL, POOL_ROWS, REFERENCE_ROWS
@@ -53,14 +54,27 @@ def observe(state: PatcherState, base: Base, x: Any) -> PatcherState:
     rows, layout = validation.check_rows(x, state.layout)
     if not rows.shape[0]:
         return state
-    few = _reading(state, base, rows)
+    state = state._replace(layout=layout, few=_reading(state, base, rows))
     for piece in padding.pieces(rows.shape[0]):
         part = encoding.take(rows, piece)
-        encoded = encoding.encode(base, part, few.beside([]))
-        state = named(state, encoded)
-        few, events = few.observe(part, encoded, layout.columns)
-        state = state.noting(*events)
-    return state._replace(layout=layout, few=few.settled())
+        encoded = encoding.encode(base, part, state.few.beside([]))
+        state = absorb(named(state, encoded), part, encoded)
+    return state
+
+
+def absorb(state: PatcherState, rows: Rows, encoded: Encoded) -> PatcherState:
+    """`observe` for rows that the base has been run on."""
+    few, events = state.few.observe(rows, encoded, state.layout.columns)
+    return state._replace(few=few.settled()).noting(*events)
+
+
+def typical(state: PatcherState, base: Base, rows: Rows, count: int) -> np.ndarray:
+    """The indices of at most `count` of the `rows` that stand for what the reference lacks."""
+    encoded = encoding.encode(base, rows, state.few.beside([]))
+    scores = state.few.novelty(encoded)
+    newest = np.argsort(-scores)[: max(len(scores) // 2, count)]
+    features, weights = encoded.features[str(state.few.layer)][newest], np.ones(len(newest))
+    return newest[querying.cover(features, weights, min(count, len(newest)))]
 
 
 def query(state: PatcherState, base: Base, rows: Rows, budget: int) -> np.ndarray:

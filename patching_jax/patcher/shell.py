@@ -295,14 +295,18 @@ class Patcher:
         layout: Layout,
         delivered: delivery.Delivery,
         announced: Sequence[Label] = (),
+        watched: np.ndarray | None = None,
     ) -> Answers:
-        """Answers every row from the state as it is, and replaces the state only at the end."""
-        if not delivered.labels:
+        """Answers every row from the state as it is, and replaces the state only at the end.
+
+        The rows that are `watched` `[n]` are observed too, in the same pass of the base.
+        """
+        if not delivered.labels and watched is None:
             return _joined([self._answer(rows)], len(self._state.classes))
         before = after = self._state
         layers = [candidate.layer for candidate in before.candidates]
         layers = layers or list(encoding.candidates(self.base, rows))
-        if before.few.listening:
+        if before.few.listening or watched is not None:
             before = before._replace(few=before.few.on(layers[0]))
             layers = before.few.beside(layers)
         if moved := (np.diff(delivered.order) < 0).any():
@@ -315,6 +319,9 @@ class Patcher:
                     before._replace(layout=layout), delivered, announced
                 )
             answers.append(before.answers(encoded))
+            if watched is not None and len(seen := np.flatnonzero(watched[delivered.order[piece]])):
+                table = encoding.take(rows, piece.start + seen)
+                after = observing.absorb(after, table, encoded.part(seen))
             if (chosen := delivered.chosen[piece]).any():
                 given = answers[-1][0].argmax(1)[chosen]
                 learned, part = encoded.part(chosen), lesson.part(slice(done, done + len(given)))
@@ -322,10 +329,11 @@ class Patcher:
                 after = patcher_state.learn(after, table, learned, part, given)
                 done += len(given)
         probs, base_probs = _joined(answers, len(before.classes))
-        said, base_said = (values[delivered.chosen].argmax(1) for values in (probs, base_probs))
-        after = patcher_state.review(before, after, lesson.slots, said, base_said, learned)
-        weighted = self.class_weight is not None or bool(np.ptp(delivered.sample_weight))
-        self._warn(after.audit.doubts(after.classes, after.feedback, weighted), stacklevel=4)
+        if delivered.labels:
+            said, base_said = (values[delivered.chosen].argmax(1) for values in (probs, base_probs))
+            after = patcher_state.review(before, after, lesson.slots, said, base_said, learned)
+            weighted = self.class_weight is not None or bool(np.ptp(delivered.sample_weight))
+            self._warn(after.audit.doubts(after.classes, after.feedback, weighted), stacklevel=4)
         self._state = after
         back = np.argsort(delivered.order) if moved else slice(None)
         return probs[back], base_probs[back]

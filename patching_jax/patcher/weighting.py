@@ -46,10 +46,10 @@ class Weighting(NamedTuple):
         """`[c]`, what the sample weights of each class are multiplied by, once rows are added."""
         totals = padding.pad_to(self.totals, len(classes))
         if self.class_weight == "balanced":
-            weights = 1 / np.maximum(totals, totals.sum() / _LARGEST)
+            weights = 1 / np.maximum(totals, totals.sum() / _LARGEST or 1)
         else:
             weights = self.stated(classes)
-        return weights * self.rows / (weights @ totals)
+        return weights * self.rows / (weights @ totals or 1)
 
     def stated(self, names: Sequence[Label]) -> np.ndarray:
         """The weight `[n]` that the user has given to each of the classes `names`, or else 1."""

@@ -15,7 +15,7 @@ from patching_jax.files import cells
 from patching_jax.files.rows import Records
 from patching_jax.files.schema import Schema
 from patching_jax.files.stream import Stream
-from patching_jax.patcher import delivery
+from patching_jax.patcher import delivery, observing
 from patching_jax.patcher.shell import Patcher
 from patching_jax.patcher.state import Answers, PatcherState
 from patching_jax.repair import given
@@ -58,6 +58,33 @@ class FilePatcher(Patcher):
         """The digests of the last files that it has learned from."""
         return self._state.repair["followed"] if self._state.repair else []
 
+    @property
+    def observed(self) -> int:
+        """How many rows it has observed."""
+        return self._state.few.observed
+
+    @property
+    def is_observing(self) -> bool:
+        """Whether it has been given a reference or a row to observe."""
+        return self._state.few.state is not None
+
+    def trust(self, unlabelled: bool) -> None:
+        """Sets `trust_unlabelled`."""
+        self._state = observing.trusting(self._state, unlabelled)
+
+    def refer(self, batch: Records, path: Path) -> None:
+        """`set_reference` on rows from `path`, with their labels if each has one."""
+        labels = self._as_labels(batch.labels.tolist()) if batch.labelled.all() else None
+        try:
+            self.set_reference(self.rows(batch), labels)
+        except InputError as error:
+            raise InputError(f"--reference={path}: {error}") from error
+
+    def typical(self, batch: Records, count: int) -> np.ndarray:
+        """The indices of at most `count` rows that stand for what the reference lacks."""
+        rows, _ = validation.check_rows(self.rows(batch), self._state.layout)
+        return observing.typical(self._state, self.base, rows, count)
+
     def expect(self, class_weight: str | Mapping[str, float] | None, feedback: str | None) -> None:
         """Sets how labels are to be taken. What is None stays as it is."""
         weights: Any = self.class_weight if class_weight is None else class_weight
@@ -74,8 +101,13 @@ class FilePatcher(Patcher):
         """Its probabilities and the base's, each `[n, c]`."""
         return self._answer(self.rows(batch))
 
-    def follow(self, batch: Records, stream: Stream) -> tuple[Answers, np.ndarray]:
-        """`answer`, and then learns. Also gives the indices of the rows learned, in that order."""
+    def follow(
+        self, batch: Records, stream: Stream, watched: np.ndarray | None = None
+    ) -> tuple[Answers, np.ndarray]:
+        """`answer`, and then learns, and observes the rows `watched` `[n]`.
+
+        Also gives the indices of the rows learned, in that order.
+        """
         rows, layout = validation.check_rows(self.rows(batch), self._state.layout)
         labels = self._as_labels(batch.labels[batch.labelled].tolist())
         weights = None if stream.weights is None else stream.weights[batch.ids]
@@ -87,7 +119,9 @@ class FilePatcher(Patcher):
             self.notes["left out"] = (
                 "Rows of weight 0, or from before the last change, were scored but not learned."
             )
-        return self._follow(rows, layout, delivered), delivered.order[delivered.chosen]
+        watched = watched if watched is not None and watched.any() else None
+        answers = self._follow(rows, layout, delivered, watched=watched)
+        return answers, delivered.order[delivered.chosen]
 
     def save_after(self, digest: str, path: Path) -> None:
         """Stores the model, and what later files need to be read like the one with `digest`."""

@@ -51,9 +51,10 @@ class Tally:
         sizes, labelled, *hits = np.array(self._batches).reshape(-1, 4).T
         totals = self._confusion[0].sum(axis=1)
         (present,) = np.nonzero(totals)
+        recalls = self._confusion[:, present, present] / totals[present]
         scores = {
-            "log_loss": self._loss / self.rows,
-            "balanced_acc": 100 * (self._confusion[:, present, present] / totals[present]).mean(1),
+            "log_loss": self._loss / (self.rows or np.nan),
+            "balanced_acc": 100 * recalls.sum(1) / (len(present) or np.nan),
         }
         if len(self._classes) == 2:
             first, second = self._ranked.swapaxes(0, 1)

@@ -83,7 +83,8 @@ def resume(settings: Settings, learning: bool = False) -> Session:
         feed, stream = given.open_for_model(model, settings, seed, patcher.columns)
     if learning:
         patcher.expect(settings.class_weight, settings.feedback)
-        feed, stream = _to_follow(feed, stream, settings, patcher.seed, patcher.feedback)
+        stored = patcher.seed, patcher.feedback, patcher.is_observing
+        feed, stream = _to_follow(feed, stream, settings, *stored)
     patcher.feed, notes = feed, _notes(patcher, stream)
     unused = [
         f"--{flag}" for flag in ("train", "classes", "feature_columns") if getattr(settings, flag)
@@ -96,11 +97,17 @@ def resume(settings: Settings, learning: bool = False) -> Session:
 
 
 def _to_follow(
-    feed: Feed, stream: Stream, settings: Settings, seed: int, feedback: str | None
+    feed: Feed,
+    stream: Stream,
+    settings: Settings,
+    seed: int,
+    feedback: str | None,
+    observing: bool = False,
 ) -> tuple[Feed, Stream]:
     """`stream` ready to be learned from, and `feed` with what later files need to be like it."""
     confirming, options = feedback == "corrections", settings.options
-    if not confirming or stream.label is None:
+    needs_labels = stream.label is None if confirming else not (observing or settings.observes)
+    if needs_labels:
         _require_labels(stream)
     feed = sequence.with_columns(feed, stream, options.time_column, options.weight_column)
     feed = dataclasses.replace(feed, levels=stream.levels)
@@ -126,7 +133,10 @@ def _require_labels(stream: Stream) -> None:
     else:
         label = stream.layout.label if isinstance(stream.layout, Schema) else None
         cause = f"It lacks the column {label!r}." if label else "See --label_column."
-    raise InputError(f"{stream.path} has no labels. {cause} `predict` answers without any.")
+    raise InputError(
+        f"{stream.path} has no labels. {cause} `predict` answers without any, and with a model "
+        "and --reference, `repair` observes them."
+    )
 
 
 def _spare_history(path: Path) -> None:

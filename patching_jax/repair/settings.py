@@ -20,6 +20,8 @@ class Settings:
     model: Path | None = None
     class_weight: str | Mapping[str, float] | None = None
     feedback: str | None = None
+    reference: Path | None = None
+    trust_unlabelled: bool | None = None
     train: Path | None = None
     feature_columns: Sequence[str] = ()
     classes: Sequence[str] = ()
@@ -29,3 +31,8 @@ class Settings:
     backbone: str = "resnet18"
     image_size: int | None = None
     pixels: str = "unit"
+
+    @property
+    def observes(self) -> bool:
+        """Whether a flag asks for something to be made of rows without labels."""
+        return bool(self.reference or self.trust_unlabelled)

@@ -8,15 +8,17 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import StrMethodFormatter
 
-from patching_jax.report import page, plots
+from patching_jax.files.rows import Records
+from patching_jax.report import page, plots, shift
 
 _MOST_POINTS = 120
 _MOST_LINES = 25
-_EVENT_NAMES = {"drift": "drift", "return": "return", "new_class": "new class"}
+_EVENT_NAMES = {"drift": "drift", "return": "return", "new_class": "new class", "shift": "shift"}
 _EVENT_MARKERS = {
     "drift": ("v", "#e69f00"),
     "return": ("^", "#0072b2"),
     "new_class": ("*", "#009e73"),
+    "shift": ("D", "#cc79a7"),
 }
 
 
@@ -41,6 +43,7 @@ class Scorecard(NamedTuple):
         findings: The events.
         scores: Further scores `[2]`, by their names in results.csv.
         order: The file's rows in the order in which they were followed, if that is another.
+        typical: Images or texts that stand for the latest shift.
     """
 
     methods: tuple[str, str]
@@ -52,6 +55,7 @@ class Scorecard(NamedTuple):
     findings: Sequence[Finding]
     scores: Mapping[str, np.ndarray] = MappingProxyType({})
     order: np.ndarray | None = None
+    typical: Records | None = None
 
     @property
     def events(self) -> Sequence[Finding]:
@@ -62,11 +66,13 @@ class Scorecard(NamedTuple):
 
     def accuracy(self, batches: np.ndarray | slice = slice(None)) -> np.ndarray:
         """`[2]`, the percentage of the scored rows of `batches` that each method got right."""
-        return 100 * self.hits[:, batches].sum(axis=1) / self.labelled[batches].sum()
+        return 100 * self.hits[:, batches].sum(axis=1) / (self.labelled[batches].sum() or np.nan)
 
 
 def headline(card: Scorecard) -> str:
     """The result in one sentence."""
+    if not card.labelled.any():
+        return "No row has a label, so the rows were answered and observed, but not scored."
     base, repaired = card.accuracy()
     return (
         f"On {card.labelled.sum():,} labelled rows, each answered before its label was used, "
@@ -85,20 +91,27 @@ def count_events(findings: Sequence[Finding]) -> str:
 
 def render(name: str, card: Scorecard, notes: Sequence[str]) -> str:
     """The page for the stream `name`. `notes` say how it was read and where the base is from."""
-    figure, pooled = _over_time(card)
-    caption = f"A point is about {pooled:,} batches." if pooled > 1 else "A point is a batch."
     blocks = [
         page.paragraph(headline(card)),
-        page.heading("Accuracy over time"),
-        page.figure(figure, f"{caption} The strip below marks the events."),
-        page.heading("Classes that suffer"),
-        *_classes(card),
+        *(_scores(card) if card.labelled.any() else ()),
         page.heading("Events"),
         *_events(card.events),
+        *(shift.blocks(card.typical) if card.typical else ()),
         page.heading("About this run"),
         *map(page.paragraph, notes),
     ]
     return page.document(f"Repair on {name}", blocks)
+
+
+def _scores(card: Scorecard) -> list[page.Html]:
+    figure, pooled = _over_time(card)
+    caption = f"A point is about {pooled:,} batches." if pooled > 1 else "A point is a batch."
+    return [
+        page.heading("Accuracy over time"),
+        page.figure(figure, f"{caption} The strip below marks the events."),
+        page.heading("Classes that suffer"),
+        *_classes(card),
+    ]
 
 
 def _over_time(card: Scorecard) -> tuple[Figure, int]:
@@ -118,7 +131,7 @@ def _over_time(card: Scorecard) -> tuple[Figure, int]:
         rows = [finding.row for finding in card.findings if finding.kind == kind]
         strip.plot(rows, [level] * len(rows), marker, color=colour, markersize=6)
     strip.set_yticks(range(len(_EVENT_NAMES)), _EVENT_NAMES.values(), fontsize=8)
-    strip.set(xlabel="row of the stream", ylim=(2.6, -0.6))
+    strip.set(xlabel="row of the stream", ylim=(len(_EVENT_NAMES) - 0.4, -0.6))
     strip.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     for panel in (axes, strip):
         panel.spines[["top", "right"]].set_visible(False)

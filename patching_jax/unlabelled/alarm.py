@@ -110,6 +110,13 @@ def evidence(known: Baseline, window: Queue) -> jax.Array:
     return jnp.stack([moved, jnp.where(telling, jnp.minimum(moved, rest / error), 0)])
 
 
+def novelty(known: Baseline, features: jax.Array, mask: jax.Array) -> jax.Array:
+    """The witness `[n]` of the rows `[n, k]` under `mask` `[n]` against the whole reference."""
+    points = known.standardise(features)
+    among, across = (kernel.gaussian(kernel.distances(points, x)) for x in (points, known.points))
+    return kernel.mean(among, mask) - across @ known.halves.mean(0)
+
+
 def _decide(alarm: Alarm, scores: jax.Array) -> Alarm:
     """Raises the alarm on one clear test, and lowers it after many that show nothing."""
 
