@@ -92,15 +92,16 @@ def stationary(values: flags.FlagValues, streams: range, batches: int) -> pd.Dat
 
 def detector(key: jax.Array, streams: int, rows: int) -> pd.DataFrame:
     """The streams with an alarm, when base and answers err independently at a fixed rate."""
+    counts = jnp.ones(Design.history - window.BLOCK, bool)
 
     def alarmed(rate: jax.Array, key: jax.Array) -> jax.Array:
         def step(carry: tuple, wrong: jax.Array) -> tuple[tuple, jax.Array]:
             state, history = carry
             history = jnp.concatenate([wrong[None], history[:-1]])
-            state, split = detection.observe(state, history, jnp.int32(1))
+            state, split = detection.observe(state, history, counts, jnp.int32(1))
             return (state, history), split.alarm()
 
-        empty = detection.start(), jnp.zeros((Design.window - window.BLOCK, 2), bool)
+        empty = detection.start(), jnp.zeros((len(counts), 2), jnp.float32)
         return jax.lax.scan(step, empty, jax.random.bernoulli(key, rate, (rows, 2)))[1].any()
 
     count = backend.jit(lambda rate, keys: jax.vmap(alarmed, (None, 0))(rate, keys).sum())

@@ -50,6 +50,18 @@ class Batch(NamedTuple):
     drifted: jax.Array | None = None
 
 
+class Weighting(NamedTuple):
+    """What is further known of a batch's rows. A Patcher's learners take it as a fourth argument.
+
+    Attributes:
+        weights: `[n]`, how much each row counts; about 1 on average.
+        late: `[n]` bool, true for rows that are older than others already learned.
+    """
+
+    weights: jax.Array
+    late: jax.Array
+
+
 class Prediction(NamedTuple):
     """The answers of each method that a learner serves, in the order of `Learner.methods`.
 

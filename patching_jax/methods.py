@@ -25,14 +25,17 @@ FOR_PATCHER = ("auto", "ridge", *schemes.PAPER_VARIANTS)
 
 def design(method: str) -> dict[str, Any]:
     """Today's experts and sizes for one of `FOR_PATCHER`, as JSON values."""
-    return {"auto": Design().to_json(), "ridge": vars(Widths())}.get(method, {"hidden": [512]})
+    of_ridge = {"widths": vars(Widths()), "history": ridge.HISTORY}
+    return {"auto": Design().to_json(), "ridge": of_ridge}.get(method, {"hidden": [512]})
 
 
 def assemble(method: str, values: Mapping[str, Any]) -> Learner:
-    """The learner for one of `FOR_PATCHER`, with the design `values`."""
+    """The learner for one of `FOR_PATCHER`, with the design `values`; it takes a `Weighting`."""
     if method == "auto":
         return auto.assemble(Design.from_json(values))
-    return ridge.assemble(Widths(**values)) if method == "ridge" else patching([method], **values)
+    if method == "ridge":
+        return ridge.assemble(Widths(**values["widths"]), values["history"])
+    return patching([method], **values)
 
 
 def check(methods: Sequence[str]) -> None:

@@ -14,13 +14,15 @@ from patching_jax.errors import InputError
 class Design:
     """The experts by name, the sizes, and the mechanisms that an ablation does `without`.
 
-    Those are the `"gate"`, `"detection"` of changes, its allowance for `"autocorrelation"`, the
+    The `window` holds so many rows, and the votes on the last `history` of them. The mechanisms
+    are the `"gate"`, `"detection"` of changes, its allowance for `"autocorrelation"`, the
     `"recognition"` of past concepts, and the `"carry_over"` of a patch through mild drift.
     """
 
     experts: Mapping[str, Expert] = dataclasses.field(default_factory=DEFAULT.copy)
     widths: Widths = dataclasses.field(default_factory=Widths)
-    window: int = 1024
+    window: int = 4096
+    history: int = 1024
     concepts: int = 8
     without: tuple[str, ...] = ()
 

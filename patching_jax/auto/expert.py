@@ -26,6 +26,9 @@ class View(NamedTuple):
         expanded: `[n, e]`, random ReLU features of those.
         base_probs: `[n, c]`.
         active: `[c]` bool, the slots that hold a class.
+        growing: `[k]` bool, the features that only grow or fall, and so are best left out.
+        standardiser: That of the active concept, which leaves them out.
+        window: The latest labelled rows.
     """
 
     hashed: jax.Array
@@ -33,17 +36,19 @@ class View(NamedTuple):
     expanded: jax.Array
     base_probs: jax.Array
     active: jax.Array
+    growing: jax.Array
+    standardiser: Standardiser
+    window: Window
 
 
 class Lesson(NamedTuple):
     """A block of rows that have been answered and can now be learned.
 
     Attributes:
-        view: The rows, and then filler.
+        view: The rows, and then filler. Its window now ends with them.
         labels: `[n]`.
-        mask: `[n]` bool, false for the filler.
-        window: The latest rows, which end with these.
-        standardiser: That of the active concept.
+        mask: `[n]` bool, true for the rows to learn.
+        weights: `[n]`, how much each counts; zero outside the mask.
         rows: `[]`, the rows since the concept last became active, these included.
         earlier_rows: `[]`, the rows that it had before then.
         key: For whatever is random.
@@ -52,11 +57,15 @@ class Lesson(NamedTuple):
     view: View
     labels: jax.Array
     mask: jax.Array
-    window: Window
-    standardiser: Standardiser
+    weights: jax.Array
     rows: jax.Array
     earlier_rows: jax.Array
     key: jax.Array
+
+    @property
+    def count(self) -> jax.Array:
+        """`[]` int32, the number of rows to learn."""
+        return self.mask.sum(dtype=jnp.int32)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,10 +79,12 @@ class Expert(abc.ABC):
     Attributes:
         kind: The name under which states record this class.
         first_weights: The mixing weight with which each of its `v` votes starts.
+        shared: Whether one copy serves all concepts, and so learns on through every change.
     """
 
     kind: ClassVar[str]
     first_weights: ClassVar[tuple[float, ...]]
+    shared: ClassVar[bool] = False
 
     def init(self, key: jax.Array, example: View) -> Params:
         """The params before any row. Only the example's shapes may be used."""

@@ -11,14 +11,15 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from patching_jax.auto import detection, embedding, gate, memory, novelty, patch, window
+from patching_jax.auto import detection, embedding, gate, memory, novelty, patch, trend, window
 from patching_jax.auto.control import when
 from patching_jax.auto.design import Design
+from patching_jax.auto.expert import View
 from patching_jax.auto.response import respond
-from patching_jax.auto.state import MAX_EVENTS, NO_EVENT, Events, Info, State, status
+from patching_jax.auto.state import MAX_EVENTS, NO_EVENT, Events, Info, State, status, view
 from patching_jax.auto.window import BLOCK
 from patching_jax.errors import InputError
-from patching_jax.learner import Batch, Inputs, Learner, Prediction, role_key, route
+from patching_jax.learner import Batch, Inputs, Learner, Prediction, Weighting, role_key, route
 
 # The fewest rows from which a concept's standardiser is taken, and the size of its first blocks.
 _FIRST_ROWS = 16
@@ -47,17 +48,23 @@ def _init(design: Design, key: jax.Array, example: Inputs) -> State:
     projection = embedding.draw(role_key(key, "projection"), features.shape[1], design.widths)
     hashed = embedding.hash_features(projection, features[:1])
     width = hashed.shape[1]
-    view = patch.view(embedding.identity(width), projection, hashed, base_probs[:1], active)
-    params = {name: expert.init(key, view) for name, expert in design.experts.items()}
+    standardiser, trends = embedding.identity(width), trend.start(width)
+    votes = {name: len(expert.first_weights) for name, expert in design.experts.items()}
+    ring = window.empty(design.window, design.history, width, len(active), votes)
+    unit = embedding.standardise(standardiser, hashed)
+    expanded = embedding.expand(projection, unit)
+    rows = View(hashed, unit, expanded, base_probs[:1], active, trends.growing, standardiser, ring)
+    params = {name: expert.init(key, rows) for name, expert in design.experts.items()}
     first = patch.blank(design.experts, params, width)
     return State(
         projection,
-        window.empty(design.window, width, len(active), jax.tree.map(len, first.weights)),
+        ring,
         first,
         patch.start(design.experts, first),
         detection.start(),
-        memory.start(first, design.concepts),
+        memory.start(patch.own_part(design.experts, first), design.concepts),
         novelty.start(len(active)),
+        trends,
     )
 
 
@@ -67,16 +74,19 @@ def _predict(design: Design, state: State, inputs: Inputs) -> Prediction:
 
     def patched() -> jax.Array:
         hashed = embedding.hash_features(state.projection, features)
-        view = patch.view(state.patch.standardiser, state.projection, hashed, base_probs, active)
-        return jax.nn.softmax(patch.consult(design.experts, state.patch, view)[1])
+        rows = view(state, state.patch, hashed, base_probs, active)
+        votes = patch.consult(design.experts, state.patch, rows)
+        return patch.probabilities(state.patch, votes, active)
 
     probs = jax.lax.cond(state.patch.gate.open, patched, lambda: base_probs)
     return route(base_probs, probs[None], state.patch.gate.open)
 
 
-def _update(design: Design, state: State, batch: Batch, key: jax.Array) -> tuple[State, Info]:
+def _update(
+    design: Design, state: State, batch: Batch, key: jax.Array, weighting: Weighting | None = None
+) -> tuple[State, Info]:
     chex.assert_equal_shape_prefix([batch.inputs.features, batch.labels, batch.labelled], 1)
-    total = batch.labelled.sum()
+    total = batch.labelled.sum(dtype=jnp.int32)
 
     def has_work(carry: tuple[State, Events]) -> jax.Array:
         state, _ = carry
@@ -84,7 +94,7 @@ def _update(design: Design, state: State, batch: Batch, key: jax.Array) -> tuple
 
     def take(index: jax.Array, carry: tuple[State, Events]) -> tuple[State, Events]:
         state, events = carry
-        rows = window.labelled_block(state.projection, batch, index * BLOCK)
+        rows = window.labelled_block(state.projection, batch, weighting, index * BLOCK)
         ring = window.push(state.window, rows, jnp.minimum(total - index * BLOCK, BLOCK))
         last = (index + 1) * BLOCK >= total
         return jax.lax.while_loop(
@@ -96,7 +106,7 @@ def _update(design: Design, state: State, batch: Batch, key: jax.Array) -> tuple
     noticed, new_classes = novelty.observe(state.novelty, batch, state.window.seen)
     no_events = Events(*jnp.full((3, MAX_EVENTS), NO_EVENT, jnp.int32))
     carry = state._replace(novelty=noticed), no_events
-    state, events = jax.lax.fori_loop(0, -(-total // BLOCK), take, carry)
+    state, events = jax.lax.fori_loop(jnp.int32(0), -(-total // BLOCK), take, carry)
     return state, Info(events, new_classes, *status(state))
 
 
@@ -104,8 +114,8 @@ def _step(
     design: Design, state: State, events: Events, active: jax.Array, last: jax.Array, key: jax.Array
 ) -> tuple[State, Events]:
     """Answers, judges and learns a block of waiting rows; `last` if the batch has no others."""
-    projection, ring, current, training, detector, past, _ = state
-    rows, index = window.read(ring, ring.end), jnp.arange(BLOCK)
+    ring, current, index = state.window, state.patch, jnp.arange(BLOCK)
+    rows = window.read(ring.rows, ring.end + index)
     standardiser = when(
         current.rows == 0,
         lambda _: embedding.fit_standardiser(rows.hashed, index < ring.waiting),
@@ -113,30 +123,63 @@ def _step(
     )
     current = current._replace(standardiser=standardiser)
     # Blocks start small, so that a young patch can prove itself within the caller's first batch.
-    count = jnp.minimum(ring.waiting, jnp.clip(training.rows // 2, _FIRST_ROWS, BLOCK))
+    count = jnp.minimum(ring.waiting, jnp.clip(state.training.rows // 2, _FIRST_ROWS, BLOCK))
+    mask, again = index < count, index < ring.rewound
+    trends = trend.observe(state.trend, rows.hashed, mask & rows.timely & ~again)
+    state = state._replace(patch=current, trend=trends)
 
-    view = patch.view(standardiser, projection, rows.hashed, rows.base_probs, active)
-    votes, mixed = patch.consult(design.experts, current, view)
-    base_wrong, patch_wrong = (
-        (scores.argmax(1) != rows.labels) & (index < count) for scores in (rows.base_probs, mixed)
-    )
-    wrong = jnp.stack([base_wrong, jnp.where(current.gate.open, patch_wrong, base_wrong)], 1)
-    ring = window.record(ring, votes, wrong, count)
+    block = view(state, current, rows.hashed, rows.base_probs, active)
+    votes = patch.consult(design.experts, current, block)
+    # Shared experts have learned the rows that come again, so what they said before stands.
+    for name, said in window.read(ring.votes, ring.end + index).items():
+        if design.experts[name].shared:
+            votes[name] = jnp.where(again[:, None, None], said, votes[name])
+    state, split = _judge(design, state, rows, votes, count, active)
 
-    # A change can be undone only as far back as rows are safe from the next push.
-    history = ring.wrong[window.newest_first(ring)[:-BLOCK]]
-    detector, split = detection.observe(
-        detector, history, count, "autocorrelation" not in design.without
-    )
-    # A patch is stored only while nothing is amiss, before rows of the next concept can spoil it.
-    past = when(split.calm, lambda past: memory.keep(past, current, wrong.sum(0), count), past)
-
-    current, training = patch.learn(design.experts, current, training, ring, view, count, key)
-    judged = gate.observe(current.gate, base_wrong, patch_wrong, count)
-    current = current._replace(gate=judged._replace(open=judged.open | ("gate" in design.without)))
-    state = State(projection, ring, current, training, detector, past, state.novelty)
+    block = block._replace(window=state.window)
+    learned = patch.learn(design.experts, state.patch, state.training, block, count, again, key)
+    state = state._replace(patch=learned[0], training=learned[1])
     return when(
-        split.alarm(more_at_hand=~last | (ring.waiting > 0)) & ("detection" not in design.without),
+        split.alarm(more_at_hand=~last | (state.window.waiting > 0))
+        & ("detection" not in design.without),
         lambda carry: respond(design, *carry, split, active),
         (state, events),
     )
+
+
+def _judge(
+    design: Design,
+    state: State,
+    rows: window.Examples,
+    votes: dict[str, jax.Array],
+    count: jax.Array,
+    active: jax.Array,
+) -> tuple[State, detection.Split]:
+    """Scores the `votes` on the first `count` of `rows`, for the detector, memory and gate."""
+    current, mask = state.patch, jnp.arange(BLOCK) < count
+    own = patch.own_part(design.experts, current)
+    mixed, own_mixed = (patch.probabilities(one, votes, active) for one in (current, own))
+    answers = [jnp.where(current.gate.open, one, rows.base_probs) for one in (mixed, own_mixed)]
+    losses = jnp.stack([detection.loss(one, rows.labels) for one in (rows.base_probs, *answers)], 1)
+    ring = window.record(state.window, votes, losses[:, : memory.OWN], count)
+
+    # A change can be undone only as far back as rows are safe from the next push.
+    newest = ring.end - 1 - jnp.arange(len(ring.losses) - BLOCK)
+    history = window.read(ring.rows, newest)
+    detector, split = detection.observe(
+        state.detector,
+        window.read(ring.losses, newest),
+        history.timely,
+        count,
+        "autocorrelation" not in design.without,
+    )
+    # A patch is stored only while nothing is amiss, before rows of the next concept can spoil it.
+    timely = mask & rows.timely
+    record = losses.sum(0, where=timely[:, None]), timely.sum(dtype=jnp.float32)
+    past = when(split.calm, lambda past: memory.keep(past, own, *record), state.memory)
+
+    stakes = (mask & ~rows.repeated) * rows.weights / jnp.maximum(history.weights.max(), 1e-30)
+    at_labels = jnp.arange(BLOCK), rows.labels
+    judged = gate.observe(current.gate, rows.base_probs[at_labels], mixed[at_labels], stakes)
+    current = current._replace(gate=judged._replace(open=judged.open | ("gate" in design.without)))
+    return state._replace(window=ring, patch=current, detector=detector, memory=past), split

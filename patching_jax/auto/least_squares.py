@@ -34,15 +34,17 @@ def absorb(
     x: jax.Array,
     labels: jax.Array,
     mask: jax.Array,
+    weights: jax.Array | float = 1.0,
     half_life: jax.Array | float = HALF_LIFE,
 ) -> Sums:
-    """Adds the rows of `x` `[n, e]` under `mask`; a row's weight halves every `half_life` rows."""
+    """Adds the rows of `x` `[n, e]` under `mask`; their `weights` halve every `half_life` rows."""
     chex.assert_shape(x, (len(mask), len(sums.gram)))
-    later = mask.sum() - jnp.cumsum(mask)
-    root = jnp.where(mask, jnp.exp2(-later / half_life / 2), 0)[:, None]
+    count = mask.sum(dtype=x.dtype)
+    later = count - jnp.cumsum(mask, dtype=x.dtype)
+    root = jnp.where(mask, jnp.sqrt(weights * jnp.exp2(-later / half_life)), 0)[:, None]
     x = jnp.where(mask[:, None], x * root, 0)
     y = jax.nn.one_hot(labels, sums.moment.shape[1], dtype=x.dtype) * root
-    kept = jnp.exp2(-mask.sum() / half_life)
+    kept = jnp.exp2(-count / half_life)
     return Sums(
         kept * sums.gram + jnp.matmul(x.T, x, precision="highest"),
         kept * sums.moment + jnp.matmul(x.T, y, precision="highest"),

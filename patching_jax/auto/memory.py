@@ -6,29 +6,31 @@ import jax
 import jax.numpy as jnp
 
 from patching_jax.auto import detection
-from patching_jax.auto.detection import ANSWER, BASE, Split
+from patching_jax.auto.detection import BASE, Split
 from patching_jax.auto.patch import Patch
 from patching_jax.storage.trees import stored_as
 
+# After the detector's two losses comes that of a concept's own experts, without the shared ones.
+OWN = 2
 # Evidence, in nats, at which new rows do not fit a concept's record.
 _MISMATCH = 5.0
-# A rise in the answers' error rate that is no mismatch, however certain.
+# A rise in the answers' loss that is no mismatch, however certain.
 _TOLERANCE = 0.05
 _RECORD_ROWS = 1024
-# The share of those rows behind each rate. Answers improve, so their older errors say little.
-_SPANS = (1.0, 0.4)
+# The share of those rows behind each mean. Answers improve, so their older losses say little.
+_SPANS = (1.0, 0.4, 0.4)
 # Added to `idle`, so that empty places are taken first, and then mere stages of a gradual drift.
 _EMPTY, _PASSING = 2**28, 2**20
 
 
-@stored_as("patches", "concepts", "rates", "rows", "idle", "place")
+@stored_as("patches", "concepts", "losses", "rows", "idle", "place")
 class Memory(NamedTuple):
     """A fixed number `s` of places, each holding a concept as it last was while all was calm.
 
     Attributes:
-        patches: The patches, stacked. Places fill in order, and hold zeros until then.
+        patches: Their own parts, stacked. Places fill in order, and hold zeros until then.
         concepts: `[s]` int32, the number of the concept in each place, or -1.
-        rates: `[s, 2]`, the recent error rates of the base and of the answers.
+        losses: `[s, 3]`, the recent mean losses of the base, the answers and the own experts.
         rows: `[s]`, the number of rows on record.
         idle: `[s]` int32, the changes of concept since each was active; the highest goes first.
         place: `[]` int32, that of the active concept.
@@ -36,7 +38,7 @@ class Memory(NamedTuple):
 
     patches: Patch
     concepts: jax.Array
-    rates: jax.Array
+    losses: jax.Array
     rows: jax.Array
     idle: jax.Array
     place: jax.Array
@@ -47,21 +49,21 @@ def start(patch: Patch, places: int) -> Memory:
     return Memory(
         jax.tree.map(lambda leaf: jnp.zeros((places, *leaf.shape), leaf.dtype), patch),
         jnp.full(places, -1, jnp.int32).at[0].set(0),
-        jnp.zeros((places, 2), jnp.float32),
+        jnp.zeros((places, 3), jnp.float32),
         jnp.zeros(places, jnp.float32),
         jnp.full(places, _EMPTY, jnp.int32).at[0].set(0),
         jnp.int32(0),
     )
 
 
-def keep(memory: Memory, patch: Patch, errors: jax.Array, count: jax.Array) -> Memory:
-    """Stores `patch` for the active concept, with the `errors` `[2]` on `count` further rows."""
+def keep(memory: Memory, patch: Patch, losses: jax.Array, count: jax.Array) -> Memory:
+    """Stores `patch` for the active concept, with the `losses` `[3]` on `count` further rows."""
     place = memory.place
     rows = jnp.minimum(memory.rows[place] + count, _RECORD_ROWS)
-    spans = jnp.maximum(rows * jnp.array(_SPANS), count)
+    spans = jnp.maximum(rows * jnp.array(_SPANS, jnp.float32), jnp.maximum(count, 1))
     return memory._replace(
         patches=jax.tree.map(lambda all_, one: all_.at[place].set(one), memory.patches, patch),
-        rates=memory.rates.at[place].add((errors - count * memory.rates[place]) / spans),
+        losses=memory.losses.at[place].add((losses - count * memory.losses[place]) / spans),
         rows=memory.rows.at[place].set(rows),
     )
 
@@ -72,7 +74,7 @@ def fetch(memory: Memory, place: jax.Array) -> Patch:
 
 
 def recognise(
-    memory: Memory, split: Split, errors: jax.Array, rows: jax.Array, inflation: jax.Array
+    memory: Memory, split: Split, losses: jax.Array, rows: jax.Array, inflation: jax.Array
 ) -> jax.Array:
     """The place of the past concept that best explains the rows after `split`, or -1 for none.
 
@@ -82,21 +84,21 @@ def recognise(
     Args:
         memory: The concepts.
         split: The change.
-        errors: `[s]`, the error rate of each concept's answers on some of those rows.
+        losses: `[s]`, the mean loss of each concept's answers on some of those rows.
         rows: `[]`, how many.
         inflation: `[]`, how many rows are worth one independent row.
     """
-    record = jnp.clip(memory.rates, 0, 1)
+    record = jnp.clip(memory.losses, 0, 1)
 
-    def differs(which: int, rate: jax.Array, rows: jax.Array) -> jax.Array:
+    def differs(which: int, mean: jax.Array, rows: jax.Array) -> jax.Array:
         span = _SPANS[which] * memory.rows
-        evidence = detection.likelihood_ratio(record[:, which], span, rate, rows)
+        evidence = detection.likelihood_ratio(record[:, which], span, mean, rows)
         return evidence > _MISMATCH * inflation
 
-    worse = differs(ANSWER, errors, rows) & (errors > record[:, ANSWER] + _TOLERANCE)
-    fits = ~differs(BASE, split.after[BASE], split.rows) & ~worse
+    worse = differs(OWN, losses, rows) & (losses > record[:, OWN] + _TOLERANCE)
+    fits = ~differs(BASE, split.after[BASE], split.counted) & ~worse
     fits &= (memory.rows > 0) & (memory.idle > 0)
-    return jnp.where(fits.any(), jnp.argmin(jnp.where(fits, errors, jnp.inf)), -1)
+    return jnp.where(fits.any(), jnp.argmin(jnp.where(fits, losses, jnp.inf)), -1)
 
 
 def move(memory: Memory, place: jax.Array, passing: jax.Array) -> Memory:
@@ -113,5 +115,5 @@ def move(memory: Memory, place: jax.Array, passing: jax.Array) -> Memory:
         concepts=jnp.where(emptied, memory.concepts.max() + 1, memory.concepts),
         rows=jnp.where(emptied, 0, memory.rows),
         idle=idle.at[place].set(0),
-        place=place,
+        place=place.astype(jnp.int32),
     )

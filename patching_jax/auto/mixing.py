@@ -13,7 +13,7 @@ from jax.flatten_util import ravel_pytree
 
 _STEP_SIZES = (1.0, 0.5, 0.2, 0.05, 0.0)
 # How hard the weights are drawn to their prior.
-_PRIOR = 4.0
+_PRIOR = 12.0
 
 
 def vote(probs: jax.Array) -> jax.Array:
@@ -33,7 +33,9 @@ def importance(age: jax.Array, held: jax.Array, rows: jax.Array) -> jax.Array:
 
     Young experts improve quickly, so what they once said is soon out of date.
     """
-    return jnp.where(age < held, jnp.exp2(-age / jnp.clip(rows / 4, 16, 512)), 0)
+    return jnp.where(
+        age < held, jnp.exp2(-age / jnp.clip(rows.astype(jnp.float32) / 4, 16, 512)), 0
+    )
 
 
 def refit(
@@ -72,7 +74,9 @@ def refit(
     spread = centred * jnp.sqrt(row_weights[:, None] * probs)[:, None]
     curvature = jnp.einsum("nac,nbc->ab", spread, spread, precision="highest")
     free = (weights > 1e-3) | (gradient < 0)
-    curvature = curvature * jnp.outer(free, free) + _PRIOR * jnp.eye(len(weights))
+    curvature = curvature * jnp.outer(free, free) + _PRIOR * jnp.eye(
+        len(weights), dtype=weights.dtype
+    )
     step = jnp.linalg.solve(curvature, gradient * free)
-    candidates = jnp.maximum(weights - jnp.array(_STEP_SIZES)[:, None] * step, 0)
+    candidates = jnp.maximum(weights - jnp.array(_STEP_SIZES, step.dtype)[:, None] * step, 0)
     return unravel(candidates[jnp.argmin(jax.vmap(loss)(candidates))])

@@ -44,13 +44,13 @@ def observe(novelty: Novelty, batch: Batch, seen: jax.Array) -> tuple[Novelty, j
 
     Rows are counted among the labelled ones, of which `seen` came before `batch`.
     """
-    labelled, probs = batch.labelled[:, None], batch.inputs.base_probs
+    labelled, probs = batch.labelled[:, None], jnp.asarray(batch.inputs.base_probs, "f4")
     hits = labelled & (batch.labels[:, None] == jnp.arange(len(novelty.peak)))
     hits &= novelty.labels + jnp.cumsum(hits, 0) <= _LABELS_NEEDED
-    row = seen + jnp.cumsum(batch.labelled) - 1
+    row = seen + jnp.cumsum(batch.labelled, dtype=jnp.int32) - 1
     first = (novelty.labels == 0) & hits.any(0)
     first_row = jnp.where(first, row[hits.argmax(0)], novelty.first_row)
-    labels = novelty.labels + hits.sum(0)
+    labels = novelty.labels + hits.sum(0, dtype=jnp.int32)
     own = jnp.maximum(novelty.own_peak, jnp.where(hits, probs, 0).max(0))
     peak = jnp.maximum(novelty.peak, jnp.where(labelled, probs, 0).max(0))
 

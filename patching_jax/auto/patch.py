@@ -8,10 +8,9 @@ import jax.numpy as jnp
 
 from patching_jax.auto import embedding, mixing, window
 from patching_jax.auto.control import count_up
-from patching_jax.auto.embedding import Projection, Standardiser
+from patching_jax.auto.embedding import Standardiser
 from patching_jax.auto.expert import Expert, Lesson, Params, TrainingState, View
 from patching_jax.auto.gate import Gate, closed
-from patching_jax.auto.window import Window
 from patching_jax.storage.trees import stored_as
 
 Experts = Mapping[str, Expert]
@@ -63,45 +62,53 @@ def start(experts: Experts, patch: Patch) -> Training:
     return Training(states, jax.tree.map(jnp.copy, patch.weights), jnp.int32(0))
 
 
-def view(
-    standardiser: Standardiser,
-    projection: Projection,
-    hashed: jax.Array,
-    base_probs: jax.Array,
-    active: jax.Array,
-) -> View:
-    """Rows `[n, k]`, on which the base gave `[n, c]`, as experts see them."""
-    unit = embedding.standardise(standardiser, hashed)
-    return View(hashed, unit, embedding.expand(projection, unit), base_probs, active)
+def own_part(experts: Experts, patch: Patch) -> Patch:
+    """`patch` without the experts that all concepts share."""
+    own = [name for name, expert in experts.items() if not expert.shared]
+    params, weights = ({name: part[name] for name in own} for part in (patch.params, patch.weights))
+    return patch._replace(params=params, weights=weights)
 
 
-def consult(experts: Experts, patch: Patch, rows: View) -> tuple[dict[str, jax.Array], jax.Array]:
-    """Each expert's votes `[n, v, c]`, and the logits `[n, c]` that they mix to."""
-    votes = {name: expert.vote(patch.params[name], rows) for name, expert in experts.items()}
-    return votes, mixing.mix(patch.weights, votes, rows.active)
+def consult(experts: Experts, patch: Patch, rows: View) -> dict[str, jax.Array]:
+    """The votes `[n, v, c]` of each expert in `patch`."""
+    return {name: experts[name].vote(params, rows) for name, params in patch.params.items()}
+
+
+def probabilities(patch: Patch, votes: dict[str, jax.Array], active: jax.Array) -> jax.Array:
+    """`[n, c]`, from the `votes` of the experts in `patch`."""
+    heard = {name: votes[name] for name in patch.weights}
+    return jax.nn.softmax(mixing.mix(patch.weights, heard, active))
 
 
 def learn(
     experts: Experts,
     patch: Patch,
     training: Training,
-    ring: Window,
     block: View,
     count: jax.Array,
+    again: jax.Array,
     key: jax.Array,
 ) -> tuple[Patch, Training]:
-    """Learns the `count` rows last scored in `ring`, which are the first of `block`."""
-    labels = window.read(ring, ring.end - count).labels
-    rows, mask = count_up(training.rows, count), jnp.arange(len(labels)) < count
-    earlier = patch.rows - training.rows
-    lesson = Lesson(block, labels, mask, ring, patch.standardiser, rows, earlier, key)
+    """Learns the first `count` rows of `block`; shared experts skip those `again` `[n]`."""
+    ring, index = block.window, jnp.arange(window.BLOCK)
+    examples = window.read(ring.rows, ring.end - count + index)
+    rows, earlier = count_up(training.rows, count), patch.rows - training.rows
     params, states = {}, {}
     for name, expert in experts.items():
+        mask = (index < count) & ~(again & expert.shared)
+        lesson = Lesson(block, examples.labels, mask, mask * examples.weights, rows, earlier, key)
         params[name], states[name] = expert.learn(patch.params[name], training.states[name], lesson)
 
-    importance = mixing.importance(window.newest_first(ring), window.scored(ring, rows), rows)
+    ages = window.ages(ring, len(ring.losses))
+    scored = window.read(ring.rows, ring.end - 1 - ages)
+    importance = mixing.importance(ages, jnp.minimum(rows, len(ages) - ring.waiting), rows)
     weights = mixing.refit(
-        patch.weights, training.prior, ring.votes, ring.rows.labels, importance, block.active
+        patch.weights,
+        training.prior,
+        ring.votes,
+        scored.labels,
+        importance * scored.weights,
+        block.active,
     )
     patch = patch._replace(params=params, weights=weights, rows=count_up(patch.rows, count))
     return patch, Training(states, training.prior, rows)

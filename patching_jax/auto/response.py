@@ -7,9 +7,9 @@ from patching_jax.auto import detection, memory, patch, window
 from patching_jax.auto.control import when
 from patching_jax.auto.design import Design
 from patching_jax.auto.detection import ANSWER, BASE, Split
-from patching_jax.auto.state import DRIFT, RETURN, Events, State, status
+from patching_jax.auto.state import DRIFT, RETURN, Events, State, status, view
 
-# Drift is mild if it adds less than this to the answers' error rate.
+# Drift is mild if it adds less than this to the answers' mean loss.
 _MILD = 0.1
 # After mild drift, the patch is given up for a past one only if that is about as good.
 _AS_GOOD = 0.02
@@ -20,32 +20,44 @@ def respond(
 ) -> tuple[State, Events]:
     """Changes concept at `split`, and adds that to `events`."""
     past, ring = state.memory, state.window
-    errors, rows = _try_stored(design, state, split, active)
-    place = memory.recognise(past, split, errors, rows, detection.inflation(state.detector))
+    losses, rows = _try_stored(design, state, split, active)
+    place = memory.recognise(past, split, losses, rows, detection.inflation(state.detector))
     answers = split.after[ANSWER]
-    mild = (answers < past.rates[past.place, ANSWER] + _MILD) & (answers <= split.after[BASE])
+    mild = (answers < past.losses[past.place, ANSWER] + _MILD) & (answers <= split.after[BASE])
     mild &= "carry_over" not in design.without
-    known = (place >= 0) & (~mild | (errors[place] <= errors[past.place] + _AS_GOOD))
+    known = (place >= 0) & (~mild | (losses[place] <= losses[past.place] + _AS_GOOD))
     known &= "recognition" not in design.without
 
     def rewind(state: State) -> State:
         """Puts another patch in charge, which learns the rows since the change again."""
-        params = {name: one.renew(state.patch.params[name]) for name, one in design.experts.items()}
+        params = {
+            name: params if design.experts[name].shared else design.experts[name].renew(params)
+            for name, params in state.patch.params.items()
+        }
         fresh = patch.blank(design.experts, params, ring.rows.hashed.shape[1])
-        chosen = jax.tree.map(lambda *p: jnp.where(known, *p), memory.fetch(past, place), fresh)
+        chosen = jax.tree.map(
+            lambda *p: jnp.where(known, *p),
+            memory.fetch(past, place),
+            patch.own_part(design.experts, fresh),
+        )
+        # Shared experts know the concept that has just left, so they have to earn a weight again.
+        unweighted = jax.tree.map(jnp.zeros_like, fresh.weights)
+        chosen = chosen._replace(params=params | chosen.params, weights=unweighted | chosen.weights)
         return state._replace(
-            window=ring._replace(waiting=ring.waiting + split.rows),
+            window=window.rewind(ring, split.rows),
             patch=chosen,
             training=patch.start(design.experts, chosen),
-            detector=detection.restart(state.detector, jnp.int32(0), split.after),
+            detector=detection.restart(state.detector, jnp.float32(0), split.after),
         )
 
     state = state._replace(
         memory=memory.move(past, jnp.where(known, place, -1), passing=mild & ~known),
-        detector=detection.restart(state.detector, split.rows, split.after),
+        detector=detection.restart(state.detector, split.counted, split.after),
     )
     state = when(known | ~mild, rewind, state)
-    event = Events(jnp.where(known, RETURN, DRIFT), ring.end - split.rows, status(state)[0])
+    event = Events(
+        jnp.where(known, RETURN, DRIFT).astype(jnp.int32), ring.end - split.rows, status(state)[0]
+    )
     free = jnp.count_nonzero(events.kinds)
     return state, jax.tree.map(lambda log, one: log.at[free].set(one, mode="drop"), events, event)
 
@@ -53,18 +65,19 @@ def respond(
 def _try_stored(
     design: Design, state: State, split: Split, active: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    """Each stored concept's error rate `[s]` on the latest rows after `split`, and their number."""
-    count = jnp.minimum(split.rows, window.BLOCK)
-    rows = window.read(state.window, state.window.end - count)
+    """Each stored concept's mean loss `[s]` on the latest rows after `split`, and their number."""
+    count, index = jnp.minimum(split.rows, window.BLOCK), jnp.arange(window.BLOCK)
+    rows = window.read(state.window.rows, state.window.end - count + index)
+    mask = (index < count) & rows.timely
 
-    def error_rate(stored: patch.Patch) -> jax.Array:
-        view = patch.view(stored.standardiser, state.projection, *rows[:2], active)
-        _, mixed = patch.consult(design.experts, stored, view)
-        answers = jnp.where(stored.gate.open, mixed, rows.base_probs).argmax(1)
-        return jnp.mean(answers != rows.labels, where=jnp.arange(window.BLOCK) < count, dtype="f4")
+    def mean_loss(stored: patch.Patch) -> jax.Array:
+        block = view(state, stored, rows.hashed, rows.base_probs, active)
+        probs = patch.probabilities(stored, patch.consult(design.experts, stored, block), active)
+        losses = detection.loss(jnp.where(stored.gate.open, probs, rows.base_probs), rows.labels)
+        return losses.sum(where=mask) / jnp.maximum(mask.sum(dtype=losses.dtype), 1)
 
     def try_place(place: jax.Array) -> jax.Array:
         stored = memory.fetch(state.memory, place)
-        return jax.lax.cond(stored.rows > 0, error_rate, lambda _: jnp.float32(1), stored)
+        return jax.lax.cond(stored.rows > 0, mean_loss, lambda _: jnp.float32(1), stored)
 
-    return jax.lax.map(try_place, jnp.arange(design.concepts)), count
+    return jax.lax.map(try_place, jnp.arange(design.concepts)), mask.sum(dtype=jnp.float32)

@@ -6,11 +6,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from patching_jax.auto import embedding, least_squares, window
+from patching_jax.auto import calibration, embedding, least_squares, window
 from patching_jax.auto.control import count_up, when
 from patching_jax.auto.window import BLOCK
-from patching_jax.learner import Batch, Inputs, Learner, Prediction, role_key, route
+from patching_jax.learner import Batch, Inputs, Learner, Prediction, Weighting, role_key, route
 from patching_jax.storage.trees import stored_as
+
+HISTORY = 1024
 
 
 @stored_as(
@@ -18,10 +20,12 @@ from patching_jax.storage.trees import stored_as
     "standardiser",
     "first_rows",
     "first_labels",
+    "first_weights",
     "sums",
     "weights",
     "rows",
     "unsolved",
+    "calibration",
 )
 class State(NamedTuple):
     """The readout and what it is solved from.
@@ -31,20 +35,24 @@ class State(NamedTuple):
         standardiser: That of the first `BLOCK` rows.
         first_rows: `[BLOCK, k]`, those rows, hashed.
         first_labels: `[BLOCK]`, their labels.
+        first_weights: `[BLOCK]`, their weights.
         sums: Of all rows.
         weights: `[e, c]`, the readout.
         rows: `[]` int32, the rows learned.
         unsolved: `[]` int32, how many of them came after the last solve.
+        calibration: From the readout's logits to probabilities.
     """
 
     projection: embedding.Projection
     standardiser: embedding.Standardiser
     first_rows: jax.Array
     first_labels: jax.Array
+    first_weights: jax.Array
     sums: least_squares.Sums
     weights: jax.Array
     rows: jax.Array
     unsolved: jax.Array
+    calibration: calibration.Calibration
 
 
 def ridge() -> Learner:
@@ -52,16 +60,16 @@ def ridge() -> Learner:
 
     It learns from the change point on, and answers every row once it has had a label.
     """
-    return assemble(embedding.Widths())
+    return assemble(embedding.Widths(), HISTORY)
 
 
-def assemble(widths: embedding.Widths) -> Learner:
-    """`ridge` with other widths."""
-    init = functools.partial(_init, widths)
+def assemble(widths: embedding.Widths, history: int) -> Learner:
+    """`ridge` with other widths, calibrated on the last `history` rows."""
+    init = functools.partial(_init, widths, history)
     return Learner(("ridge",), init, _predict, _update, needs_change_point=True)
 
 
-def _init(widths: embedding.Widths, key: jax.Array, example: Inputs) -> State:
+def _init(widths: embedding.Widths, history: int, key: jax.Array, example: Inputs) -> State:
     features, classes = example.features.shape[1], example.base_probs.shape[1]
     projection = embedding.draw(role_key(key, "projection"), features, widths)
     hashed, expanded = len(projection.directions) - 1, projection.directions.shape[1]
@@ -70,45 +78,55 @@ def _init(widths: embedding.Widths, key: jax.Array, example: Inputs) -> State:
         embedding.identity(hashed),
         jnp.zeros((BLOCK, hashed), jnp.float32),
         jnp.zeros(BLOCK, jnp.int32),
+        jnp.zeros(BLOCK, jnp.float32),
         least_squares.empty(expanded, classes),
         jnp.zeros((expanded, classes), jnp.float32),
         jnp.int32(0),
         jnp.int32(0),
+        calibration.start(history, classes),
     )
 
 
 def _predict(state: State, inputs: Inputs) -> Prediction:
     def patched() -> jax.Array:
-        expanded = _expand(state, embedding.hash_features(state.projection, inputs.features))
-        return jax.nn.softmax(least_squares.logits(state.weights, expanded), where=inputs.active)
+        logits = _logits(state, embedding.hash_features(state.projection, inputs.features))
+        return calibration.probabilities(state.calibration, logits, inputs.active)
 
     probs = jax.lax.cond(state.rows > 0, patched, lambda: inputs.base_probs)
     return route(inputs.base_probs, probs[None], state.rows > 0)
 
 
-def _update(state: State, batch: Batch, key: jax.Array) -> tuple[State, tuple[()]]:
+def _update(
+    state: State, batch: Batch, key: jax.Array, weighting: Weighting | None = None
+) -> tuple[State, tuple[()]]:
     del key
     if batch.drifted is not None:
         batch = batch._replace(labelled=batch.labelled & batch.drifted)
-    total = batch.labelled.sum()
+    total = batch.labelled.sum(dtype=jnp.int32)
 
     def take(carry: tuple[State, jax.Array]) -> tuple[State, jax.Array]:
-        state, taken = carry
-        hashed, _, labels = window.labelled_block(state.projection, batch, taken)
-        count = jnp.minimum(total - taken, BLOCK - jnp.where(state.rows < BLOCK, state.rows, 0))
-        return _absorb(state, hashed, labels, count), taken + count
+        before, taken = carry
+        rows = window.labelled_block(before.projection, batch, weighting, taken)
+        count = jnp.minimum(total - taken, BLOCK - jnp.where(before.rows < BLOCK, before.rows, 0))
+        block = _logits(before, rows.hashed), rows.labels, rows.weights
+        calibrated = calibration.observe(before.calibration, block, count, batch.inputs.active)
+        state = _absorb(before._replace(calibration=calibrated), rows, count)
+        last = taken + count == total
+        due = last & least_squares.is_due(state.rows, state.unsolved)
+        # Within a batch too as the rows double, or the calibration would have nothing to go by.
+        doubled = ~last & (jax.lax.clz(state.rows) < jax.lax.clz(before.rows))
+        state = when(due | doubled, _solve, state)
+        return state._replace(unsolved=jnp.where(due, 0, state.unsolved)), taken + count
 
-    def solve(state: State) -> State:
-        weights = least_squares.solve(
-            state.sums, least_squares.PENALTY, jnp.zeros_like(state.weights)
-        )
-        return state._replace(weights=weights, unsolved=jnp.int32(0))
-
-    state, _ = jax.lax.while_loop(lambda carry: carry[1] < total, take, (state, jnp.int32(0)))
-    return when(least_squares.is_due(state.rows, state.unsolved), solve, state), ()
+    return jax.lax.while_loop(lambda carry: carry[1] < total, take, (state, jnp.int32(0)))[0], ()
 
 
-def _absorb(state: State, hashed: jax.Array, labels: jax.Array, count: jax.Array) -> State:
+def _solve(state: State) -> State:
+    prior = jnp.zeros_like(state.weights)
+    return state._replace(weights=least_squares.solve(state.sums, least_squares.PENALTY, prior))
+
+
+def _absorb(state: State, rows: window.Examples, count: jax.Array) -> State:
     """Learns the first `count` rows of a block."""
     index = jnp.arange(BLOCK)
     young = state.rows < BLOCK
@@ -116,23 +134,30 @@ def _absorb(state: State, hashed: jax.Array, labels: jax.Array, count: jax.Array
     # Until enough rows have fixed the standardiser, each batch moves it and the sums start again.
     def restandardise(state: State) -> State:
         places = jnp.where(index < count, state.rows + index, BLOCK)
-        first_rows = state.first_rows.at[places].set(hashed, mode="drop")
+        first_rows = state.first_rows.at[places].set(rows.hashed, mode="drop")
         return state._replace(
             standardiser=embedding.fit_standardiser(first_rows, index < state.rows + count),
             first_rows=first_rows,
-            first_labels=state.first_labels.at[places].set(labels, mode="drop"),
+            first_labels=state.first_labels.at[places].set(rows.labels, mode="drop"),
+            first_weights=state.first_weights.at[places].set(rows.weights, mode="drop"),
             sums=jax.tree.map(jnp.zeros_like, state.sums),
         )
 
     state = when(young, restandardise, state)
     sums = least_squares.absorb(
         state.sums,
-        _expand(state, jnp.where(young, state.first_rows, hashed)),
-        jnp.where(young, state.first_labels, labels),
+        _expand(state, jnp.where(young, state.first_rows, rows.hashed)),
+        jnp.where(young, state.first_labels, rows.labels),
         index < count + jnp.where(young, state.rows, 0),
+        jnp.where(young, state.first_weights, rows.weights),
     )
-    rows = count_up(state.rows, count)
-    return state._replace(sums=sums, rows=rows, unsolved=state.unsolved + count)
+    return state._replace(
+        sums=sums, rows=count_up(state.rows, count), unsolved=state.unsolved + count
+    )
+
+
+def _logits(state: State, hashed: jax.Array) -> jax.Array:
+    return least_squares.logits(state.weights, _expand(state, hashed))
 
 
 def _expand(state: State, hashed: jax.Array) -> jax.Array:

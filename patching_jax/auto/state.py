@@ -3,12 +3,16 @@
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 
+from patching_jax.auto import embedding
 from patching_jax.auto.detection import Detector
 from patching_jax.auto.embedding import Projection
+from patching_jax.auto.expert import View
 from patching_jax.auto.memory import Memory
 from patching_jax.auto.novelty import Novelty
 from patching_jax.auto.patch import Patch, Training
+from patching_jax.auto.trend import Trend
 from patching_jax.auto.window import Window
 from patching_jax.storage.trees import stored_as
 
@@ -16,7 +20,7 @@ NO_EVENT, DRIFT, RETURN = 0, 1, 2
 MAX_EVENTS = 16
 
 
-@stored_as("projection", "window", "patch", "training", "detector", "memory", "novelty")
+@stored_as("projection", "window", "patch", "training", "detector", "memory", "novelty", "trend")
 class State(NamedTuple):
     """No shape grows with the stream. Class slots are a last axis, and a new slot starts empty."""
 
@@ -27,6 +31,7 @@ class State(NamedTuple):
     detector: Detector
     memory: Memory
     novelty: Novelty
+    trend: Trend
 
 
 class Events(NamedTuple):
@@ -58,6 +63,18 @@ class Info(NamedTuple):
     new_classes: jax.Array
     concept: jax.Array
     patched: jax.Array
+
+
+def view(
+    state: State, patch: Patch, hashed: jax.Array, base_probs: jax.Array, active: jax.Array
+) -> View:
+    """Rows `[n, k]`, on which the base gave `[n, c]`, as the experts of `patch` see them."""
+    growing = state.trend.growing
+    centre, scale = patch.standardiser
+    standardiser = embedding.Standardiser(centre, jnp.where(growing, jnp.inf, scale))
+    unit = embedding.standardise(standardiser, hashed)
+    expanded = embedding.expand(state.projection, unit)
+    return View(hashed, unit, expanded, base_probs, active, growing, standardiser, state.window)
 
 
 def status(state: State) -> tuple[jax.Array, jax.Array]:

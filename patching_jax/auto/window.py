@@ -1,4 +1,4 @@
-"""The latest labelled rows, kept so that a new concept can be learned from its first row."""
+"""The latest labelled rows, for experts to learn from and for a new concept's first lessons."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -7,38 +7,63 @@ import jax
 import jax.numpy as jnp
 
 from patching_jax.auto import embedding
-from patching_jax.learner import Batch
+from patching_jax.learner import Batch, Weighting
 from patching_jax.storage.trees import stored_as
 
 BLOCK = 128
+# A row that comes more often than this is a habit of the stream, and not a file sent again.
+_MOST_COPIES = 32
 
 
-@stored_as("hashed", "base_probs", "labels")
+@stored_as("hashed", "base_probs", "labels", "weights", "late", "repeated", "digests")
 class Examples(NamedTuple):
-    """Labelled rows: `hashed` `[n, k]`, `base_probs` `[n, c]` and `labels` `[n]`."""
+    """Labelled rows.
+
+    Attributes:
+        hashed: `[n, k]`.
+        base_probs: `[n, c]`.
+        labels: `[n]`.
+        weights: `[n]`, zero where there is no row.
+        late: `[n]` bool, for rows that are older than others before them.
+        repeated: `[n]` bool, for copies of earlier rows.
+        digests: `[n]` uint32, equal for equal features.
+    """
 
     hashed: jax.Array
     base_probs: jax.Array
     labels: jax.Array
+    weights: jax.Array
+    late: jax.Array
+    repeated: jax.Array
+    digests: jax.Array
+
+    @property
+    def timely(self) -> jax.Array:
+        """`[n]` bool, the rows that tell how the stream is now."""
+        return (self.weights > 0) & ~self.late & ~self.repeated
 
 
-@stored_as("rows", "votes", "wrong", "seen", "waiting")
+@stored_as("rows", "votes", "losses", "seen", "held", "waiting", "rewound")
 class Window(NamedTuple):
-    """A ring of `w` places, a power of two, in which labelled row `i` has place `i % w`.
+    """Rings whose sizes are powers of two. Labelled row `i` has the place `i` modulo the size.
 
     Attributes:
-        rows: The rows.
-        votes: What each expert said, `[w, v, c]`, before it learned the row.
-        wrong: `[w, 2]` bool, whether the base and the answer were wrong.
+        rows: The last `w` rows.
+        votes: What each expert said, `[h, v, c]`, before it learned each of the last `h`.
+        losses: `[h, 2]`, of the base and of the answer.
         seen: `[]` int32, the labelled rows so far. Everything still works once it overflows.
+        held: `[]` int32, how many of them are in `rows`.
         waiting: `[]` int32, how many of the newest are still to be learned.
+        rewound: `[]` int32, how many of those were learned once, under the concept before.
     """
 
     rows: Examples
     votes: dict[str, jax.Array]
-    wrong: jax.Array
+    losses: jax.Array
     seen: jax.Array
+    held: jax.Array
     waiting: jax.Array
+    rewound: jax.Array
 
     @property
     def end(self) -> jax.Array:
@@ -46,60 +71,93 @@ class Window(NamedTuple):
         return self.seen - self.waiting
 
 
-def empty(size: int, hashed: int, classes: int, votes: Mapping[str, int]) -> Window:
-    """A window with no rows, for experts that cast so many `votes`."""
+def empty(size: int, history: int, hashed: int, classes: int, votes: Mapping[str, int]) -> Window:
+    """A window for `size` rows, and for so many `votes` of each expert on `history` of them."""
+    rows = Examples(
+        jnp.zeros((size, hashed), jnp.float32),
+        jnp.zeros((size, classes), jnp.float32),
+        *(jnp.zeros(size, kind) for kind in ("int32", "float32", "bool", "bool", "uint32")),
+    )
+    said = {name: jnp.zeros((history, v, classes), jnp.float32) for name, v in votes.items()}
+    return Window(rows, said, jnp.zeros((history, 2), jnp.float32), *jnp.zeros(4, jnp.int32))
 
-    def zeros(*shape: int) -> jax.Array:
-        return jnp.zeros((size, *shape), jnp.float32)
 
-    rows = Examples(zeros(hashed), zeros(classes), jnp.zeros(size, jnp.int32))
-    said = {name: zeros(count, classes) for name, count in votes.items()}
-    return Window(rows, said, jnp.zeros((size, 2), bool), jnp.int32(0), jnp.int32(0))
-
-
-def labelled_block(projection: embedding.Projection, batch: Batch, first: jax.Array) -> Examples:
+def labelled_block(
+    projection: embedding.Projection, batch: Batch, weighting: Weighting | None, first: jax.Array
+) -> Examples:
     """`BLOCK` of the labelled rows of `batch`, from the `first` of them on, and then filler."""
     wanted = first + 1 + jnp.arange(BLOCK)
     chosen = jnp.searchsorted(jnp.cumsum(batch.labelled), wanted, method="compare_all")
-    features, base_probs, labels = (
-        jnp.take(part, chosen, axis=0, fill_value=0)
-        for part in (batch.inputs.features, batch.inputs.base_probs, batch.labels)
+    weighting = weighting or Weighting(batch.labelled, jnp.zeros_like(batch.labelled))
+    parts = batch.inputs.features, batch.inputs.base_probs, batch.labels, *weighting
+    features, base_probs, labels, weights, late = (
+        jnp.take(jnp.asarray(part, kind), chosen, axis=0, fill_value=0)
+        for part, kind in zip(parts, ("f4", "f4", "i4", "f4", "bool"), strict=True)
     )
-    return Examples(embedding.hash_features(projection, features), base_probs, labels)
+    hashed = embedding.hash_features(projection, features)
+    return Examples(hashed, base_probs, labels, weights, late, jnp.zeros_like(late), digest(hashed))
 
 
-def push(window: Window, rows: Examples, count: jax.Array) -> Window:
-    """Appends the first `count` of a block of `rows`."""
-    rows = _write(window.rows, window.seen, rows, count)
-    return window._replace(rows=rows, seen=window.seen + count, waiting=window.waiting + count)
+def digest(rows: jax.Array) -> jax.Array:
+    """`[n, k]` float32 to `[n]` uint32."""
+    bits = jax.lax.bitcast_convert_type(rows, jnp.uint32)
+    mixed = (bits ^ bits >> 15) + jnp.arange(rows.shape[1], dtype=jnp.uint32) * 0x3C6EF372
+    for multiplier in (0x2C1B3C6D, 0x297A2D39):
+        mixed = (mixed ^ mixed >> 13) * multiplier
+    return (mixed ^ mixed >> 16).sum(1, dtype=jnp.uint32)
 
 
-def read(window: Window, first: jax.Array) -> Examples:
-    """`BLOCK` rows, from row `first` of the stream on."""
-    return take(window, first + jnp.arange(BLOCK))
+def push(window: Window, block: Examples, count: jax.Array) -> Window:
+    """Appends the first `count` rows of `block`, and marks those that repeat an earlier row.
+
+    Features that have also come with another label are no repeat, but a case that occurs often.
+    """
+
+    def matches(earlier: Examples, among: jax.Array) -> jax.Array:
+        twins = (block.digests[:, None] == earlier.digests) & among
+        agree = block.labels[:, None] == earlier.labels
+        # One disagreement counts as more copies than a repeat can have.
+        return jnp.sum(twins * jnp.where(agree, 1, _MOST_COPIES), 1)
+
+    copies = matches(window.rows, window.rows.weights > 0)
+    copies += matches(block, jnp.tri(BLOCK, k=-1, dtype=bool) & (block.weights > 0))
+    block = block._replace(repeated=(copies > 0) & (copies < _MOST_COPIES))
+    return window._replace(
+        rows=_write(window.rows, window.seen, block, count),
+        seen=window.seen + count,
+        held=jnp.minimum(window.held + count, len(window.rows.labels)),
+        waiting=window.waiting + count,
+    )
 
 
-def take(window: Window, numbers: jax.Array) -> Examples:
-    """The rows with these `numbers` `[n]` in the stream."""
-    return jax.tree.map(lambda ring: ring[numbers % len(ring)], window.rows)
+def read(rings: Any, numbers: jax.Array) -> Any:
+    """What a pytree of a window's `rings` holds of the rows with these `numbers` `[n]`."""
+    return jax.tree.map(lambda ring: ring[numbers % len(ring)], rings)
 
 
 def record(
-    window: Window, votes: dict[str, jax.Array], wrong: jax.Array, count: jax.Array
+    window: Window, votes: dict[str, jax.Array], losses: jax.Array, count: jax.Array
 ) -> Window:
     """Notes how the oldest `count` waiting rows were answered, which ends their wait."""
-    votes, wrong = _write((window.votes, window.wrong), window.end, (votes, wrong), count)
-    return window._replace(votes=votes, wrong=wrong, waiting=window.waiting - count)
+    votes, losses = _write((window.votes, window.losses), window.end, (votes, losses), count)
+    waiting, rewound = window.waiting - count, jnp.maximum(window.rewound - count, 0)
+    return window._replace(votes=votes, losses=losses, waiting=waiting, rewound=rewound)
 
 
-def newest_first(window: Window) -> jax.Array:
-    """The places `[w]` of the rows before `end`; equally, the age of the row in each place."""
-    return (window.end - 1 - jnp.arange(len(window.wrong))) % len(window.wrong)
+def rewind(window: Window, rows: jax.Array) -> Window:
+    """Makes the last `rows` rows before `end` wait again."""
+    return window._replace(waiting=window.waiting + rows, rewound=window.rewound + rows)
 
 
-def scored(window: Window, rows: jax.Array) -> jax.Array:
-    """How many of the `rows` rows before `end` are still held."""
-    return jnp.minimum(rows, len(window.wrong) - window.waiting)
+def ages(window: Window, size: int) -> jax.Array:
+    """`[size]`, how many rows before `end` have followed the row in each place of such a ring."""
+    return (window.end - 1 - jnp.arange(size, dtype=jnp.int32)) % size
+
+
+def usable(window: Window) -> jax.Array:
+    """`[w]`, the weight of the row in each place, or zero if it is still waiting."""
+    weights = window.rows.weights
+    return jnp.where(ages(window, len(weights)) < window.held - window.waiting, weights, 0)
 
 
 def _write(rings: Any, first: jax.Array, blocks: Any, count: jax.Array) -> Any:

@@ -81,6 +81,7 @@ def fit(
     mask: jax.Array,
     key: jax.Array,
     active: jax.Array | None = None,
+    weights: jax.Array | None = None,
 ) -> tuple[TrainState, jax.Array]:
     """Trains once on the rows that `mask` chooses, in random order, by cross-entropy.
 
@@ -96,6 +97,7 @@ def fit(
         mask: `[n]` bool.
         key: For the order and for dropout.
         active: `[c]` bool, the classes that exist; by default all.
+        weights: `[n]`, the weight of each row's loss; by default 1.
 
     Returns:
         The new state, and the share of the chosen rows that it got right just before their step.
@@ -121,7 +123,9 @@ def fit(
         if active is not None:
             logits = jnp.where(active, logits, -1e9)
         losses = optax.softmax_cross_entropy_with_integer_labels(logits, labels[rows])
-        hits = jnp.sum(logits.argmax(-1) == labels[rows], where=real)
+        if weights is not None:
+            losses *= weights[rows]
+        hits = jnp.sum(logits.argmax(-1) == labels[rows], where=real, dtype=jnp.int32)
         return losses.mean(where=real), (statistics, hits)
 
     def descend(step: jax.Array, carry: tuple[TrainState, jax.Array]) -> tuple:

@@ -13,7 +13,7 @@ from patching_jax import backend, methods, padding
 from patching_jax.auto import state as auto
 from patching_jax.bases.encoding import Encoded
 from patching_jax.errors import InputError
-from patching_jax.learner import Batch, Inputs, State, role_key
+from patching_jax.learner import Batch, Inputs, State, Weighting, role_key
 from patching_jax.patcher.history import Event
 from patching_jax.storage import trees
 
@@ -104,19 +104,20 @@ class Runner(NamedTuple):
         classes: int,
         step: int,
         origin: int,
-        weights: np.ndarray | None = None,
-        late: np.ndarray | None = None,
+        weights: np.ndarray,
+        late: np.ndarray,
     ) -> tuple[Candidate, dict[int, int]]:
         """Update number `step`, on at most `UPDATE_ROWS` rows; the first was at row `origin`.
 
         Returns:
             The candidate, and the first row of each class now found to be unknown to the base.
         """
-        pad = functools.partial(padding.pad_to, size=UPDATE_ROWS)
+        pad: Callable[..., Any] = functools.partial(padding.pad_to, size=UPDATE_ROWS)
         batch = (
             _inputs(candidate, encoded, classes, pad),
             pad(slots),
             pad(np.ones(len(slots), bool)),
+            Weighting(*map(pad, (weights, late))),
         )
         state, info = self._programs.update(candidate.state, *batch, np.uint32(self.seed), step)
         if not isinstance(info, auto.Info):
@@ -153,6 +154,7 @@ class _Programs(NamedTuple):
 @functools.cache
 def _programs(method: str, design: str) -> _Programs:
     learner = methods.assemble(method, json.loads(design))
+    weighted_update: Callable[..., Any] = learner.update
 
     def init(seed: int, example: Inputs) -> State:
         state = learner.init(role_key(jax.random.key(seed), "init"), example)
@@ -163,12 +165,18 @@ def _programs(method: str, design: str) -> _Programs:
         return learner.predict(state, inputs).probs[0]
 
     def update(
-        state: State, inputs: Inputs, labels: jax.Array, labelled: jax.Array, seed: int, step: int
+        state: State,
+        inputs: Inputs,
+        labels: jax.Array,
+        labelled: jax.Array,
+        weighting: Weighting,
+        seed: int,
+        step: int,
     ) -> tuple[State, Any]:
         key = jax.random.fold_in(role_key(jax.random.key(seed), "update"), step)
         # Nobody tells a user's stream where the drift is: it is taken to lie before the first row.
         drifted = jnp.array(True) if learner.needs_change_point else None
-        return learner.update(state, Batch(inputs, labels, labelled, drifted), key)
+        return weighted_update(state, Batch(inputs, labels, labelled, drifted), key, weighting)
 
     # The old state is not donated: an error or an interrupt must leave it usable.
     return _Programs(backend.jit(init), backend.jit(predict), backend.jit(update))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from patching_jax import backend
 from patching_jax.errors import InputError, check_choice
-from patching_jax.learner import Batch, Inputs, Learner, Prediction, role_key, route
+from patching_jax.learner import Batch, Inputs, Learner, Prediction, Weighting, role_key, route
 from patching_jax.networks import training
 from patching_jax.networks.architectures import perceptron
 from patching_jax.networks.network import Network
@@ -147,9 +147,14 @@ def _predict(design: _Design, state: PatchingState, inputs: Inputs) -> Predictio
 
 
 def _update(
-    design: _Design, state: PatchingState, batch: Batch, key: jax.Array
+    design: _Design,
+    state: PatchingState,
+    batch: Batch,
+    key: jax.Array,
+    weighting: Weighting | None = None,
 ) -> tuple[PatchingState, PatchingInfo]:
     inputs, labels, drifted = batch.inputs, batch.labels, jnp.asarray(batch.drifted)
+    weights = weighting.weights if weighting else None
     usable = batch.labelled & drifted
     # Masks and targets come from the networks as they were, before any has seen this batch.
     probs, routed = _consult(design, state, inputs)
@@ -170,7 +175,7 @@ def _update(
 
     def fit_patch(current: TrainState, mask: jax.Array, key: jax.Array) -> TrainState:
         data = (inputs.features, labels, mask)
-        return training.fit(network, design.recipe, current, *data, key, inputs.active)[0]
+        return training.fit(network, design.recipe, current, *data, key, inputs.active, weights)[0]
 
     patches = backend.map_named(
         fit_patch,

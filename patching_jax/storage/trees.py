@@ -51,7 +51,8 @@ def restore(template: Any, arrays: Mapping[str, np.ndarray]) -> Any:
         leaf = jnp.array(stored)
         return jax.random.wrap_key_data(leaf) if _is_key(like) else leaf
 
-    return jax.tree.structure(template).unflatten(load(*leaf) for leaf in _named(template))
+    leaves = [load(*leaf) for leaf in _named(template)]
+    return jax.tree.unflatten(jax.tree.structure(template), leaves)
 
 
 def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -71,13 +71,45 @@ class Run:
 
 
 def test_answers_exactly_as_a_good_base_does_while_nothing_changes():
-    run = Run().learn(*draw(ORIGINAL, 6000, noise=0.1), size=500)
+    run = Run().learn(*draw(ORIGINAL, 6000), size=500)
     inputs = encode(draw(ORIGINAL, 1000, seed=1)[0])
     prediction = predict(run.state, inputs)
     assert not run.events
     assert not run.new_classes
     assert not prediction.routed.any()
     np.testing.assert_array_equal(prediction.probs[0], inputs.base_probs)
+
+
+def test_a_base_that_is_too_sure_is_calibrated_at_no_cost_in_accuracy():
+    run = Run().learn(*draw(ORIGINAL, 3000, noise=0.2), size=500)
+    confidence = predict(run.state, encode(draw(ORIGINAL, 1000, seed=1)[0])).probs[0].max(1)
+    assert not run.events
+    assert confidence.mean() == pytest.approx(0.85, abs=0.04)
+    assert run.accuracy(ORIGINAL) >= Run().accuracy(ORIGINAL) - 0.003
+
+
+def test_rows_that_are_sent_again_are_no_evidence():
+    run, rows = Run(), draw(ORIGINAL, 100)
+    for _ in range(10):
+        run.learn(*rows)
+    assert run.state.detector.rows == 100
+    assert not status(run.state)[1]
+
+
+def test_a_stream_of_few_distinct_rows_is_still_followed():
+    blobs = np.random.default_rng(0).integers(4, size=1200)
+    labels = np.where(np.arange(1200) < 600, blobs, np.take(SHIFT, blobs))
+    run = Run().learn(CENTRES[blobs], labels)
+    assert predict(run.state, encode(CENTRES[:4])).probs[0].argmax(1).tolist() == list(SHIFT)
+
+
+@pytest.mark.parametrize("rows_a_tick", [1, 150])
+def test_a_time_stamp_does_not_make_the_patch_decay(rows_a_tick):
+    x, y = draw(SHIFT, 4000)
+    x[:, -1] = 1e6 + 1000 * (np.arange(4000) // rows_a_tick)
+    run = Run().learn(x[:2000], y[:2000])
+    assert run.state.trend.growing.tolist() == [False] * 7 + [True]
+    assert np.mean(predict(run.state, encode(x[3000:])).probs[0].argmax(1) == y[3000:]) > 0.97
 
 
 @pytest.mark.parametrize("size", [1, 37, 512])
@@ -100,7 +132,7 @@ def test_concepts_come_back_with_what_was_learned():
 
 def test_a_full_memory_forgets_the_idlest_concept_but_never_the_first():
     concepts = (ORIGINAL, SHIFT, SWAP, REVERSE, SWAP, SHIFT, ORIGINAL)
-    run = Run().learn(*join(*(draw(concept, 500) for concept in concepts)))
+    run = Run().learn(*join(*(draw(one, 500, seed) for seed, one in enumerate(concepts))))
     assert run.path() == [(DRIFT, 1), (DRIFT, 2), (DRIFT, 3), (RETURN, 2), (DRIFT, 4), (RETURN, 0)]
 
 
@@ -184,7 +216,7 @@ def test_wide_layers_do_not_make_the_state_grow():
         return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state))
 
     assert size(20_000) - size(2048) == 4 * (20_000 - 2048)
-    assert size(2048) < 100e6
+    assert size(2048) < 120e6
 
 
 @pytest.mark.parametrize("concepts", [1, 0, 2.5, "8"])

@@ -27,11 +27,11 @@ observe = jax.jit(detection.observe)
 
 def scan(base, answers=None, block=50):
     """The detector and its splits after each block of two sequences of errors."""
-    wrong = np.stack([base, base if answers is None else answers], 1).astype(bool)
-    wrong = np.concatenate([np.zeros((512, 2), bool), wrong])
+    wrong = np.stack([base, base if answers is None else answers], 1).astype("f")
+    wrong = np.concatenate([np.zeros((512, 2), "f"), wrong])
     detector, splits = detection.start(), []
     for end in range(512 + block, len(wrong) + 1, block):
-        detector, split = observe(detector, wrong[end - 512 : end][::-1], block)
+        detector, split = observe(detector, wrong[end - 512 : end][::-1], np.ones(512, bool), block)
         splits.append(Split(*jax.device_get(split)))
     return detector, splits
 
@@ -54,7 +54,7 @@ def test_panels_solve_an_ill_conditioned_system_as_float64_does(width):
 def fit_readout(x, labels, mask, prior):
     sums = least_squares.empty(32, 3)
     for part in (slice(0, 15), slice(15, 40)):
-        sums = least_squares.absorb(sums, x[part], labels[part], mask[part], 20.0)
+        sums = least_squares.absorb(sums, x[part], labels[part], mask[part], half_life=20.0)
     return least_squares.solve(sums, 0.5, prior)
 
 
@@ -105,7 +105,7 @@ def test_newton_steps_reach_the_constrained_optimum_of_scipy():
 
     def loss(weights):
         log_probs = special.log_softmax(np.einsum("e,nec->nc", weights, votes[..., :3]), 1)
-        return 2 * np.sum((weights - prior) ** 2) - row_weights @ log_probs[range(300), labels]
+        return 6 * np.sum((weights - prior) ** 2) - row_weights @ log_probs[range(300), labels]
 
     weights, refit = np.float32(prior), jax.jit(mixing.refit)
     for _ in range(12):
@@ -116,24 +116,48 @@ def test_newton_steps_reach_the_constrained_optimum_of_scipy():
 
 
 @pytest.mark.parametrize(
-    ("was_better", "wins", "losses", "expected"),
+    ("was_open", "lead", "ratio", "stake", "expected"),
     [
-        (False, 0, 0, False),
-        (False, 2, 0, False),
-        (False, 3, 0, True),
-        (False, 58, 42, False),
-        (False, 59, 41, True),
-        (True, 51, 49, True),
-        (True, 49, 51, False),
+        (False, 0, 2, 1, False),  # Ten rows gain 10 ln 2 = 6.9 nats.
+        (False, 0, 2.1, 1, True),
+        (False, 0, 2.1, 0.5, False),
+        (False, 6, 9, 0, False),
+        (True, 7, 0.5, 1, True),
+        (True, 6.9, 0.5, 1, False),
     ],
 )
-def test_the_patch_needs_a_clear_lead_to_take_over(was_better, wins, losses, expected):
-    assert (
-        gate.observe(
-            gate.Gate(was_better, np.float32([wins, losses])), *np.ones((2, 1), bool), 0
-        ).open
-        == expected
-    )
+def test_the_patch_needs_a_clear_lead_to_take_over(was_open, lead, ratio, stake, expected):
+    base, stakes = np.full(10, 0.1), np.full(10, stake)
+    assert gate.observe(gate.Gate(was_open, lead), base, ratio * base, stakes).open == expected
+
+
+def test_a_patch_that_only_adds_noise_stays_out_though_it_is_judged_after_every_row():
+    rng = np.random.default_rng(0)
+    truth = rng.uniform(0.05, 0.95, (300, 200, 1))
+    guess = special.expit(special.logit(truth) + rng.normal(0, 0.5, truth.shape))
+    happened = rng.random(truth.shape) < truth
+
+    def step(state, row):
+        state = gate.observe(state, *row, jnp.ones(1))
+        return state, state.open
+
+    def ever_open(*rows):
+        return jax.lax.scan(step, gate.closed(), rows)[1].any()
+
+    at_labels = (np.where(happened, probs, 1 - probs) for probs in (truth, guess))
+    assert jax.vmap(ever_open, 1)(*at_labels).mean() <= 0.02
+
+
+def test_rows_that_are_no_evidence_raise_no_alarm():
+    losses = np.float32(np.arange(512) < 100)[:, None].repeat(2, 1)
+    before = detection.restart(detection.start(), np.float32(1000), np.zeros(2, "f"))
+    assert observe(before, losses, np.ones(512, bool), 100)[1].alarm()
+    assert observe(before, losses, np.arange(512) >= 100, 100)[1].calm
+
+
+def test_the_loss_is_half_the_brier_score():
+    probs = np.float32([[1, 0, 0], [0, 1, 0], [0.5, 0.25, 0.25]])
+    np.testing.assert_allclose(detection.loss(probs, np.zeros(3, int)), [0, 1, 0.1875])
 
 
 @given(st.lists(st.integers(1, 500), min_size=4, max_size=4))

@@ -16,11 +16,21 @@ def disc(seed):
     return Batch(inputs, np.int32((x**2).sum(1) < 1.4), np.ones(ROOM, bool), np.True_)
 
 
-def learn(batches):
+def fitted(batches):
     state = init(jax.random.key(0), disc(0).inputs)
     for batch in batches:
         state, _ = update(state, batch, jax.random.key(0))
-    return predict(state, disc(9999).inputs)
+    return state
+
+
+def learn(batches):
+    return predict(fitted(batches), disc(9999).inputs)
+
+
+def test_a_rare_class_gets_its_share():
+    labels = np.int32(np.random.default_rng(0).random(ROOM) < 0.1)
+    (probs,) = learn([disc(0)._replace(labels=labels)]).probs
+    assert probs[:, 1].mean() == pytest.approx(0.1, abs=0.025)
 
 
 def test_the_base_answers_until_the_change_point():
@@ -36,8 +46,9 @@ def test_the_readout_does_not_depend_on_how_rows_are_cut_into_batches(ends):
         disc(0)._replace(labelled=(start <= row) & (row < end))
         for start, end in zip((0, *ends), ends, strict=False)
     ]
-    whole = learn([disc(0)._replace(labelled=row < 200)])
-    np.testing.assert_allclose(learn(pieces).probs, whole.probs, atol=2e-3)
+    whole = fitted([disc(0)._replace(labelled=row < 200)])
+    cut = fitted(pieces)._replace(calibration=whole.calibration)
+    np.testing.assert_allclose(*(predict(s, disc(1).inputs).probs for s in (cut, whole)), atol=2e-3)
 
 
 def test_two_features_stay_accurate_over_a_long_stream():

@@ -45,22 +45,26 @@ class Network(Expert):
         return mixing.vote(probs)[:, None]
 
     def learn(self, params: Variables, state: dict, lesson: Lesson) -> tuple:
-        ring, model = lesson.window, self._network(lesson.view)
+        ring, model = lesson.view.window, self._network(lesson.view)
 
         def step(carry: tuple[training.TrainState, jax.Array]) -> tuple:
             trained, untrained = carry
             end = ring.end - untrained + _NEW_ROWS
             replay_key, key = jax.random.split(jax.random.fold_in(lesson.key, end))
-            held = window.scored(ring, lesson.rows * self.replay)
+            held = jnp.minimum(lesson.rows * self.replay, ring.held - ring.waiting)
             reach = jnp.maximum(held - untrained, 0) + _NEW_ROWS
             replayed = jax.random.randint(replay_key, (_REPLAYED_ROWS,), 0, reach, jnp.int32)
-            rows = window.take(ring, end - 1 - jnp.concatenate([jnp.arange(_NEW_ROWS), replayed]))
-            x = _scaled(embedding.standardise(lesson.standardiser, rows.hashed))
+            rows = window.read(
+                ring.rows, end - 1 - jnp.concatenate([jnp.arange(_NEW_ROWS), replayed])
+            )
+            x = _scaled(embedding.standardise(lesson.view.standardiser, rows.hashed))
             data = x, rows.labels, jnp.ones(len(x), bool)
-            trained, _ = training.fit(model, _RECIPE, trained, *data, key, lesson.view.active)
+            trained, _ = training.fit(
+                model, _RECIPE, trained, *data, key, lesson.view.active, rows.weights
+            )
             return trained, untrained - _NEW_ROWS
 
-        untrained = state["untrained"] + lesson.mask.sum(dtype=jnp.int32)
+        untrained = state["untrained"] + lesson.count
         (params, optimizer), untrained = jax.lax.while_loop(
             lambda carry: carry[1] >= _NEW_ROWS,
             step,

@@ -27,7 +27,7 @@ class Readout(Expert):
     """Its params are weights `[e, c]` on all the random features."""
 
     # With few labels this is the expert to trust, so the mixing weights start here.
-    kind, first_weights = "readout", (1.0,)
+    kind, first_weights = "readout", (0.7,)
 
     def init(self, key: jax.Array, example: View) -> jax.Array:
         return jnp.zeros((example.expanded.shape[1], len(example.active)), jnp.float32)
@@ -39,10 +39,12 @@ class Readout(Expert):
         return least_squares.logits(params, view.expanded)[:, None]
 
     def learn(self, params: jax.Array, training: Training, lesson: Lesson) -> tuple:
-        sums = least_squares.absorb(training.sums, lesson.view.expanded, lesson.labels, lesson.mask)
-        past_rows = jnp.minimum(lesson.earlier_rows, least_squares.HALF_LIFE)
+        sums = least_squares.absorb(
+            training.sums, lesson.view.expanded, lesson.labels, lesson.mask, lesson.weights
+        )
+        past_rows = jnp.minimum(lesson.earlier_rows, least_squares.HALF_LIFE).astype(jnp.float32)
         penalty = least_squares.PENALTY + _PENALTY_PER_PAST_ROW * past_rows / len(params)
-        unsolved = training.unsolved + lesson.mask.sum(dtype=jnp.int32)
+        unsolved = training.unsolved + lesson.count
         params, unsolved = when(
             least_squares.is_due(lesson.rows, unsolved),
             lambda _: (least_squares.solve(sums, penalty, training.prior), jnp.int32(0)),

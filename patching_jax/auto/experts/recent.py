@@ -33,7 +33,9 @@ class Recent(Expert):
         def follow(one: tuple[least_squares.Sums, jax.Array, jax.Array]) -> tuple:
             sums, prior, half_life = one
             x = self._narrow(lesson.view)
-            sums = least_squares.absorb(sums, x, lesson.labels, lesson.mask, half_life)
+            sums = least_squares.absorb(
+                sums, x, lesson.labels, lesson.mask, lesson.weights, half_life
+            )
             return least_squares.solve(sums, least_squares.PENALTY, prior), sums
 
         half_lives = jnp.array(_HALF_LIVES, jnp.float32)

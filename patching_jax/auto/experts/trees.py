@@ -1,0 +1,157 @@
+"""A ring of boosted trees in fixed shapes: the oldest tree makes way for a new one.
+
+Each tree takes a Newton step on the window's rows, as in XGBoost (Chen and Guestrin, 2016). Its
+splits come from a random pool, as in extremely randomised trees (Geurts, Ernst and Wehenkel, 2006),
+and are chosen on a projection of the gradients, as in SketchBoost (Iosipoi and Vakhrushev, 2022).
+So a tree costs a few matrix products, of one size for any number of features and classes.
+
+Shapes: `t` trees, `l` leaves a tree, `p` splits in the pool, `w` rows in the window.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from patching_jax.auto import window
+from patching_jax.auto.expert import Expert, Lesson, View
+from patching_jax.learner import role_key
+from patching_jax.networks.fast_paths import random_bits
+from patching_jax.storage.trees import stored_as
+
+_SKETCH = 3
+_SAMPLE = 256
+_RATE, _PENALTY = 0.25, 2.0
+_ROWS_PER_TREE = 100
+
+
+@stored_as("columns", "thresholds", "values")
+class Forest(NamedTuple):
+    """Complete binary trees, newest first, whose node `i` has the children `2i + 1` and `2i + 2`.
+
+    Attributes:
+        columns: `[t, l - 1]`, the feature that each node tests.
+        thresholds: `[t, l - 1]`; larger values go right.
+        values: `[t, l, c]`, the logits of each leaf.
+    """
+
+    columns: jax.Array
+    thresholds: jax.Array
+    values: jax.Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Trees(Expert):
+    """So many `trees` of one `depth`, each choosing from a `pool` of splits.
+
+    Its params are the forest, its `margins` `[w, c]` on the window's rows, and the fraction of a
+    tree that is `owed`.
+    """
+
+    trees: int = 48
+    depth: int = 5
+    pool: int = 512
+    kind, first_weights, shared = "trees", (0.4,), True
+
+    def init(self, key: jax.Array, example: View) -> dict:
+        nodes = self.trees, 2**self.depth - 1
+        values = jnp.zeros((self.trees, 2**self.depth, len(example.active)), jnp.float32)
+        return {
+            "forest": Forest(jnp.zeros(nodes, jnp.int32), jnp.zeros(nodes, jnp.float32), values),
+            "margins": jnp.zeros_like(example.window.rows.base_probs),
+            "owed": jnp.float32(0),
+        }
+
+    def vote(self, params: dict, view: View) -> jax.Array:
+        return logits(params["forest"], view.hashed)[:, None]
+
+    def learn(self, params: dict, training: tuple[()], lesson: Lesson) -> tuple:
+        view, ring = lesson.view, lesson.view.window
+        x, weights = ring.rows.hashed, window.usable(ring)[:, None]
+        targets = jax.nn.one_hot(ring.rows.labels, len(view.active), dtype=x.dtype)
+        key = jax.random.fold_in(role_key(lesson.key, "trees"), ring.end)
+
+        def replace_oldest(turn: jax.Array, carry: tuple[Forest, jax.Array]) -> tuple:
+            forest, margins = carry
+            margins -= logits(jax.tree.map(lambda part: part[-1:], forest), x)
+            probs = jax.nn.softmax(margins, where=view.active)
+            moments = weights * (targets - probs), weights * probs * (1 - probs)
+            tree, step = self._grow(jax.random.fold_in(key, turn), view, *moments)
+            forest = jax.tree.map(
+                lambda one, old: jnp.concatenate([one[None], old[:-1]]), tree, forest
+            )
+            return forest, margins + step
+
+        # The rows to learn are the last of the block, and so the last before the window's end.
+        numbers = ring.end - jnp.cumsum(lesson.mask[::-1])[::-1]
+        places = jnp.where(lesson.mask, numbers % len(x), len(x))
+        margins = (
+            params["margins"].at[places].set(logits(params["forest"], view.hashed), mode="drop")
+        )
+        # While rows are few, trees come faster, so that the ring fills early.
+        rows_per_tree = jnp.clip(ring.held.astype(x.dtype) / 16, 8, _ROWS_PER_TREE)
+        owed = params["owed"] + lesson.count / rows_per_tree
+        forest, margins = jax.lax.fori_loop(
+            jnp.int32(0), owed.astype(jnp.int32), replace_oldest, (params["forest"], margins)
+        )
+        return {"forest": forest, "margins": margins, "owed": owed % 1}, ()
+
+    def _grow(
+        self, key: jax.Array, view: View, residuals: jax.Array, curvature: jax.Array
+    ) -> tuple[Forest, jax.Array]:
+        """A tree for the window's `residuals` and `curvature`, and its logits; each `[w, c]`."""
+        pool_key, sketch_key = jax.random.split(key)
+        columns, thresholds = _draw_splits(pool_key, view, self.pool)
+        right = (view.window.rows.hashed.T[columns] > thresholds[:, None]).astype(jnp.float32)
+        sketch = _uniform(sketch_key, (residuals.shape[1], _SKETCH)) - 0.5
+        moments = jnp.concatenate([curvature.sum(1, keepdims=True), residuals @ sketch], 1)
+
+        def fit(sums: jax.Array) -> jax.Array:
+            return jnp.sum(sums[..., 1:] ** 2, -1) / (jnp.maximum(sums[..., 0], 0) + 2 * _PENALTY)
+
+        rows, chosen = jnp.arange(len(moments)), []
+        node = jnp.zeros(len(moments), jnp.int32)
+        for level in range(self.depth):
+            by_node = (node[:, None] == jnp.arange(2**level))[..., None] * moments[:, None]
+            rights = jnp.tensordot(right, by_node, 1)
+            gains = fit(rights) + fit(by_node.sum(0) - rights)
+            # Many splits part a small node alike. Rounding must not choose among them.
+            chosen.append(jnp.argmax(gains >= (1 - 1e-4) * gains.max(0), 0))
+            node = 2 * node + right[chosen[-1][node], rows].astype(jnp.int32)
+        leaves = jax.nn.one_hot(node, 2**self.depth, dtype=right.dtype).T
+        values = _RATE * jnp.clip(leaves @ residuals / (leaves @ curvature + _PENALTY), -4, 4)
+        splits = jnp.concatenate(chosen)
+        return Forest(columns[splits], thresholds[splits], values), values[node]
+
+
+def logits(forest: Forest, x: jax.Array) -> jax.Array:
+    """Rows `[n, k]` to the sum `[n, c]` of their leaves."""
+    rows, inner = jnp.arange(len(x)), forest.columns.shape[1]
+
+    def add(total: jax.Array, tree: Forest) -> tuple[jax.Array, None]:
+        node = jnp.zeros(len(x), jnp.int32)
+        for _ in range(inner.bit_length()):
+            node = 2 * node + 1 + (x[rows, tree.columns[node]] > tree.thresholds[node])
+        return total + tree.values[node - inner], None
+
+    return jax.lax.scan(add, jnp.zeros((len(x), forest.values.shape[2]), x.dtype), forest)[0]
+
+
+def _draw_splits(key: jax.Array, view: View, count: int) -> tuple[jax.Array, jax.Array]:
+    """Columns and thresholds `[p]`. A column is drawn more often the more its values differ."""
+    ring, (row_key, split_key) = view.window, jax.random.split(key)
+    ages = (_uniform(row_key, (_SAMPLE + 1,)) * (ring.held - ring.waiting)).astype(jnp.int32)
+    sample = window.read(ring.rows.hashed, ring.end - 1 - ages)
+    differs = (sample[1:] != sample[:-1]) & ~view.growing
+    odds = jnp.cumsum(jnp.sqrt(differs.sum(0, dtype=jnp.float32)) + 1e-6)
+    draws = _uniform(split_key, (_SAMPLE + 1, count))
+    columns = jnp.sum(odds[:-1] < odds[-1] * draws[0, :, None], 1, dtype=jnp.int32)
+    # A threshold lies just beside one of two differing values, so it splits even a rare category.
+    row = jnp.argmax(differs[:, columns] + draws[1:], 0)
+    near, far = sample[row, columns], sample[row + 1, columns]
+    return columns, near + (far - near) / 16
+
+
+def _uniform(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    return (random_bits(key, shape) >> 8).astype(jnp.float32) / 2**24
