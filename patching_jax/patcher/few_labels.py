@@ -81,12 +81,16 @@ class FewLabels:
         """Whether its patch has a part in the answers, if the learner is `patched` or not."""
         return self.engaged and float(self._solution(classes, patched).verdict.share) > 0
 
+    def fitted(self, classes: int, patched: bool) -> tuple[learner.Survey, learner.Solution]:
+        """The constants of `learner.predict`."""
+        return self._survey(), self._solution(classes, patched)
+
     def answer(self, encoded: Encoded, probs: np.ndarray, patched: bool) -> np.ndarray:
         """The final answer `[n, classes]`, given the wrapped learner's `probs`."""
         rows, classes = probs.shape
         active = _active(classes)
         given = *self._rows(encoded).values(), padding.pad_to(probs, len(active), 1)
-        fitted = self._survey(), self._solution(classes, patched)
+        fitted = self.fitted(classes, patched)
         final = _jit(learner.predict)(*fitted, *map(padding.pad_rows, given), active)
         return np.asarray(final)[:rows, :classes]
 
@@ -154,7 +158,7 @@ class FewLabels:
             # The rows on offer are more than it has seen, so they stand in for the pool.
             pool = self._started_state.pool.push(_padded(rows, kept.POOL_ROWS), count)
             new = self._with(self._started_state._replace(support=pool), keep=())
-        fitted = new.state, new._survey(), new._solution(classes, patched)
+        fitted = new.state, *new.fitted(classes, patched)
         features = padding.pad_to(rows["features"], kept.POOL_ROWS)
         picks = _jit(learner.query)(*fitted, features, _active(classes), count, np.int32(budget))
         return np.asarray(picks, np.intp)[:budget]

@@ -67,8 +67,9 @@ def fit(features: jax.Array, mask: jax.Array) -> Geometry:
 def embed(geometry: Geometry, features: jax.Array) -> jax.Array:
     """`[n, k]` to `[n, e]`, for rows in the pool or out of it."""
     points = _on_sphere(geometry.standardise(features) @ geometry.whitening)
-    weights, indices = _nearest(points @ geometry.nodes.T, geometry.used)
-    weights /= jnp.maximum(weights.sum(1, keepdims=True), 1e-9)
+    weights, indices = _nearest(points @ geometry.nodes.T, geometry.used, _NEIGHBOURS + 1)
+    weights -= weights[:, -1:]  # So that nothing jumps where two rows tie for the last place.
+    weights /= weights.sum(1, keepdims=True) + 1e-2
     diffused = jnp.sum(weights[..., None] * geometry.diffusion[indices], 1)
     centred = points - kernel.mean(geometry.nodes, geometry.used)
     return jnp.concatenate([centred, _GRAPH_VARIANCE**0.5 * diffused], 1)
@@ -87,15 +88,16 @@ def _whitening(
 def _edges(nodes: jax.Array, used: jax.Array) -> jax.Array:
     """The symmetric weights `[p, p]` of the neighbour graph, with mutual neighbours stressed."""
     index = jnp.arange(len(nodes))
-    weights, indices = _nearest(nodes @ nodes.T, used[:, None] & used & (index[:, None] != index))
+    allowed = used[:, None] & used & (index[:, None] != index)
+    weights, indices = _nearest(nodes @ nodes.T, allowed, _NEIGHBOURS)
     chosen = jnp.zeros((len(nodes), len(nodes)), jnp.float32)
     chosen = chosen.at[index[:, None], indices].set(weights, unique_indices=True)
     return chosen + chosen.T + _MUTUAL * jnp.sqrt(chosen * chosen.T)
 
 
-def _nearest(cosines: jax.Array, allowed: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The weights and indices `[n, neighbours]` of the highest allowed `cosines` `[n, p]`."""
-    best, indices = jax.lax.top_k(jnp.where(allowed, cosines, -3), _NEIGHBOURS)
+def _nearest(cosines: jax.Array, allowed: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
+    """The weights and indices `[n, count]` of the highest allowed `cosines` `[n, p]`."""
+    best, indices = jax.lax.top_k(jnp.where(allowed, cosines, -3), count)
     return jnp.where(best > -2, jnp.exp(_SHARPNESS * (best - best.max(1)[:, None])), 0), indices
 
 

@@ -3,7 +3,7 @@
 Shapes: `n` rows, `d` features of the base, `k` folded features, `o` outputs of the base.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,8 @@ CALM, SHARES, WITHIN = 0, 1, 2
 _MAX_FOLDED = 1024
 # Beyond this, sums of squares would overflow.
 _LARGEST = 1e15
+
+_Array = TypeVar("_Array", np.ndarray, jax.Array)
 
 
 @stored_as("columns", "count")
@@ -127,13 +129,14 @@ def init(features: int, outputs: int) -> State:
     )
 
 
-def fold(features: np.ndarray) -> np.ndarray:
+def fold(features: _Array) -> _Array:
     """`[n, d]` to `[n, k]` by feature hashing, which keeps distances. Folding again is harmless."""
     rows, width = features.shape
-    features = np.clip(features, -_LARGEST, _LARGEST, dtype=np.float32)
+    features = features.clip(-_LARGEST, _LARGEST).astype(np.float32)
     if width <= _MAX_FOLDED:
         return features
     # A formula, since saved rows must keep their meaning and random streams change with versions.
     signs = (np.arange(width, dtype=np.int64) ** 2 % 1_000_003 % 2 * 2 - 1).astype(np.float32)
-    signed = np.pad(features * signs, ((0, 0), (0, -width % _MAX_FOLDED)))
+    pad: Any = features.__array_namespace__().pad
+    signed = pad(features * signs, ((0, 0), (0, -width % _MAX_FOLDED)))
     return signed.reshape(rows, -1, _MAX_FOLDED).sum(1)
