@@ -1,0 +1,94 @@
+"""Adds a JAX function to an ONNX graph.
+
+The function is traced on a batch of one row, and every value that depends on the row gets a first
+axis for the rows, as under `vmap`. So one graph serves any batch size, and no row can affect
+another. All else is computed here and now, which leaves the graph the few constants that it reads.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend import core
+
+from patching_jax.errors import InputError
+from patching_jax.export import operators, rewrites
+from patching_jax.export.graph import Array, Graph, Value
+
+# The primitives that only call a jaxpr, and the parameter that holds it.
+_CALLS = {
+    "jit": "jaxpr",
+    "remat2": "jaxpr",
+    "closed_call": "call_jaxpr",
+    "custom_jvp_call": "call_jaxpr",
+    "custom_vjp_call": "call_jaxpr",
+}
+
+
+def apply(graph: Graph, function: Callable[..., Any], *arguments: Any) -> Any:
+    """The results of `function`, from and to pytrees of `Value`s, which it sees as `[n, ...]`."""
+
+    def each(change: Callable[[Any], Any], tree: Any) -> Any:
+        return jax.tree.map(change, tree, is_leaf=_is_value)
+
+    results = _inline(graph, function, *each(lambda x: graph.reshape(x, (1, *x.shape)), arguments))
+    return each(lambda x: graph.reshape(x, x.shape[1:]), results)
+
+
+def _inline(graph: Graph, function: Callable[..., Any], *arguments: Any) -> Any:
+    leaves, tree = jax.tree.flatten(arguments, is_leaf=_is_value)
+    shapes = tree.unflatten(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
+    jaxpr, results = jax.make_jaxpr(function, return_shape=True)(*shapes)
+    return jax.tree.structure(results).unflatten(_translate(graph, jaxpr, leaves))
+
+
+def _translate(graph: Graph, closed: Any, arguments: Sequence[Array]) -> list[Array]:
+    jaxpr, constants = getattr(closed, "jaxpr", closed), getattr(closed, "consts", ())
+    given = [*map(np.asarray, constants), *arguments]
+    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], given, strict=True))
+
+    def read(atom: Any) -> Array:
+        return np.asarray(atom.val, atom.aval.dtype) if type(atom) is core.Literal else known[atom]
+
+    for equation in _live(jaxpr):
+        results = _equation(graph, equation, list(map(read, equation.invars)))
+        known.update(zip(equation.outvars, results, strict=True))
+    return list(map(read, jaxpr.outvars))
+
+
+def _live(jaxpr: core.Jaxpr) -> list[core.JaxprEqn]:
+    """The equations that the results depend on."""
+    needed, live = set(map(id, jaxpr.outvars)), []
+    for equation in reversed(jaxpr.eqns):
+        if needed.intersection(map(id, equation.outvars)):
+            needed.update(map(id, equation.invars))
+            live.append(equation)
+    return live[::-1]
+
+
+def _equation(graph: Graph, equation: core.JaxprEqn, arguments: list[Any]) -> Sequence[Array]:
+    primitive, params = equation.primitive, equation.params
+    name, outputs = primitive.name, [variable.aval for variable in equation.outvars]
+    if name in _CALLS:
+        return _translate(graph, params[_CALLS[name]], arguments)
+    if name == "cond" and not _is_value(arguments[0]):
+        return _translate(graph, params["branches"][arguments[0]], arguments[1:])
+    if not any(math.prod(output.shape) for output in outputs):
+        return [np.zeros(output.shape, output.dtype) for output in outputs]
+    if not any(map(_is_value, arguments)) and name not in operators.ON_CONSTANTS:
+        result = jax.device_get(primitive.bind(*map(jnp.asarray, arguments), **params))
+    elif rewrite := rewrites.find(name, arguments[0].dtype):
+        result = _inline(graph, functools.partial(rewrite, **params), *arguments)
+    elif name in operators.RULES:
+        result = operators.RULES[name](graph, outputs[0], *arguments, **params)
+    else:
+        raise InputError(f"The export has no translation for JAX's operation {name!r}.")
+    return result if primitive.multiple_results else [result]
+
+
+def _is_value(x: Any) -> bool:
+    return isinstance(x, Value)
