@@ -15,7 +15,7 @@ LEVELS = [
     {"bases", "patching", "adapt"},
     {"auto", "unlabelled"},
     {"methods"},
-    {"patcher", "evaluation", "report"},
+    {"patcher", "export", "evaluation", "report"},
     {"repair"},
     {"cli", "__main__"},
 ]

@@ -23,6 +23,10 @@ class FunctionBase(Base):
     fingerprint: str | None = None
 
     def read(self, x: Any, layers: Sequence[str]) -> tuple[list[np.ndarray], np.ndarray]:
+        tapped, probs = self.tap(x, layers[:1])
+        return [to_features(values) for values in tapped] * len(layers), probs
+
+    def tap(self, x: Any, layers: Sequence[str]) -> tuple[list[Any], np.ndarray]:
         result = self.fn(self._as_input(x))
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise InputError(
@@ -36,11 +40,9 @@ class FunctionBase(Base):
         if not layers:
             return [], probs
         features = result[1]
-        if scipy.sparse.issparse(features) and features.shape[-1] > pooling.MAX_FEATURES:
-            features = table_features.hashed(features)
-        features = _to_numpy(features, "features", x.shape[0], np.float32)
-        features = pooling.channels_last(features, features.shape[1] > features.shape[-1])
-        return [pooling.to_features(features)] * len(layers), probs
+        if not (scipy.sparse.issparse(features) and features.shape[-1] > pooling.MAX_FEATURES):
+            features = _to_numpy(features, "features", x.shape[0], np.float32)
+        return [features] * len(layers), probs
 
     def _as_input(self, x: Any) -> Any:
         if isinstance(x, np.ndarray) and self.columns is not None:
@@ -74,6 +76,13 @@ def from_function(
         None if columns is None else tuple(columns),
         None if fingerprint is None else str(fingerprint),
     )
+
+
+def to_features(values: Any) -> Any:
+    """What a function gave for `n` rows, as NumPy, JAX or very wide sparse rows, to `[n, d]`."""
+    if scipy.sparse.issparse(values):
+        return table_features.hashed(values)
+    return pooling.to_features(pooling.channels_last(values, values.shape[1] > values.shape[-1]))
 
 
 def _to_numpy(values: Any, what: str, rows: int, dtype: Any) -> np.ndarray:

@@ -9,7 +9,7 @@ from patching_jax.bases import onnx_graph, outputs
 from patching_jax.classes import check_classes
 from patching_jax.errors import InputError
 
-_TIE = 1e-6
+TIE = 1e-6
 _ROWS_TO_JUDGE = 8
 
 
@@ -19,6 +19,9 @@ class Answers:
     Attributes:
         names: The values that `probabilities` takes: the scores, and the labels if there are any.
         classes: The class of each score, if the graph names them.
+        kind: What the scores are, as `onnx_graph.output_kind` names it.
+        affine: Whether no activation has bounded them.
+        labels_only: Whether they are of no use.
         quantised: Whether the graph rounds values to 8 bits.
         notes: What the user should be told.
     """
@@ -29,21 +32,21 @@ class Answers:
         self.names = (scores, label) if label else (scores,)
         self.classes = None if classes is None else check_classes(classes)
         self.notes = (outputs.disagreement("SVM"),) if onnx_graph.calibrates_svm(graph) else ()
-        self._kind = onnx_graph.output_kind(graph, scores) if output == "auto" else output
-        self._affine = onnx_graph.is_affine(graph, scores)
+        self.kind = onnx_graph.output_kind(graph, scores) if output == "auto" else output
+        self.affine = onnx_graph.is_affine(graph, scores)
         self.quantised = any(node.op_type == "QuantizeLinear" for node in graph.node)
-        self._labels_only = scores == label or self._kind == "duels"
-        if self._labels_only and not (label and classes):
+        self.labels_only = scores == label or self.kind == "duels"
+        if self.labels_only and not (label and classes):
             raise InputError("The model has no output with a score for each class.")
         self._texts = any(isinstance(name, str) for name in classes or ())
         self._known = np.array(classes or (), object if self._texts else int)
 
     def probabilities(self, scores: np.ndarray, labels: np.ndarray | None = None) -> np.ndarray:
         """`[n, c]` from the values `names`."""
-        if self._labels_only:
+        if self.labels_only:
             return outputs.of_labels(self._slots(np.ravel(labels), self._known), len(self._known))
-        kind = self._kind
-        if kind == "auto" and scores.size == len(scores) and self._affine:
+        kind = self.kind
+        if kind == "auto" and scores.size == len(scores) and self.affine:
             kind = "logits"
         elif kind == "auto" and scores.ndim == 2 and outputs.are_distributions(scores):
             kind = "probabilities"
@@ -66,7 +69,7 @@ class Answers:
         if not len(rows) or not np.isfinite(probs).all():
             return probs
         slots = self._slots(labels[rows], known)
-        clear = stated & (probs[rows, winners[rows]] - probs[rows, slots] > _TIE)
+        clear = stated & (probs[rows, winners[rows]] - probs[rows, slots] > TIE)
         if clear.any() and not self.notes:
             if len(probs) >= _ROWS_TO_JUDGE and clear.sum() > len(probs) / 2:
                 raise InputError(

@@ -27,46 +27,53 @@ _TABLE = ":table"  # After a value's name: its columns as `table_features` prepa
 
 
 class OnnxBase(Base):
-    """What `from_onnx` returns."""
+    """What `from_onnx` returns.
+
+    Attributes:
+        values: The graph's value behind each layer.
+        table: For a model that is no network, the layer with the table that it classifies.
+        described: What its trees say of that table's columns.
+        flags: The number of columns whose gaps are flagged.
+    """
 
     def __init__(self, file: "OnnxFile", layer: str | None, output: str) -> None:
         graph = file.graph
-        self._file = file
-        self._inputs = onnx_inputs.Inputs(graph)
-        self._answers = onnx_answers.Answers(graph, output)
+        self.file = file
+        self.inputs = onnx_inputs.Inputs(graph)
+        self.answers = onnx_answers.Answers(graph, output)
         self.layer, self.fingerprint = layer, file.digest()
-        self.columns, self.input_shape = self._inputs.columns, self._inputs.shape
-        self.input_dtypes = self._inputs.dtypes
-        self.classes, self.notes = self._answers.classes, self._answers.notes
+        self.columns, self.input_shape = self.inputs.columns, self.inputs.shape
+        self.input_dtypes = self.inputs.dtypes
+        self.classes, self.notes = self.answers.classes, self.answers.notes
         self._depths = onnx_graph.depths(graph, self.input_dtypes)
-        self._channels_first = onnx_graph.convolves(graph)
+        self.channels_first = onnx_graph.convolves(graph)
         self._sessions: dict[tuple[str, ...], Any] = {}
-        self._values = {name: name for name in self._depths}  # The value behind each layer.
-        self._table = None
+        self.values = {name: name for name in self._depths}
+        self.table = None
         if table := onnx_graph.table(graph):
             value, splits = table
-            self._table = value + _TABLE
-            self._values[self._table] = value
-            self._described = table_features.split_columns(splits)
+            self.table = value + _TABLE
+            self.values[self.table] = value
+            self.described = table_features.split_columns(splits)
             width = (self.input_shape[0] or 0) if self.input_shape else 0
-            self._flags = width if onnx_graph.takes_gaps(graph) else 0
+            self.flags = width if onnx_graph.takes_gaps(graph) else 0
         if layer is not None:
-            check_choice("layer", layer, self._values)
+            check_choice("layer", layer, self.values)
 
     def block_rows(self, x: Any) -> int:
-        return super().block_rows(x) if self._table is None else table_features.BLOCK_ROWS
+        return super().block_rows(x) if self.table is None else table_features.BLOCK_ROWS
 
     def candidates(self, x: Any) -> tuple[str, ...]:
-        if chosen := self.layer or self._table:
+        if chosen := self.layer or self.table:
             return (chosen,)
         # Files need not state the shapes of inner values, so a block is run to see them.
-        feed = self._inputs.feed(validation.take(validation.as_rows(x), slice(1)))
-        rows = self._inputs.rows or 2
+        feed = self.inputs.feed(validation.take(validation.as_rows(x), slice(1)))
+        rows = self.inputs.rows or 2
         names = tuple(self._depths)
-        values = self._run({name: part.repeat(rows, 0) for name, part in feed.items()}, names)
+        values = self.run({name: part.repeat(rows, 0) for name, part in feed.items()}, names)
         del self._sessions[names]
         # Elsewhere, 8-bit values have a scale that changes with the batch.
-        integers = onnx_graph.computes_in_integers(self._file.graph)
+        integers = onnx_graph.computes_in_integers(self.file.graph)
         taps = [
             layer_choice.Tap(name, self._oriented(value).shape[1:], self._depths[name])
             for name, value in zip(names, values, strict=True)
@@ -77,9 +84,9 @@ class OnnxBase(Base):
 
     def read(self, x: Any, layers: Sequence[str]) -> tuple[list[np.ndarray], np.ndarray]:
         for layer in layers:
-            if layer not in self._values:
-                check_choice("layer", layer, self._values)
-        feed, count, size = self._inputs.feed(x), x.shape[0], self._inputs.rows
+            if layer not in self.values:
+                check_choice("layer", layer, self.values)
+        feed, count, size = self.inputs.feed(x), x.shape[0], self.inputs.rows
         if size is None:
             *features, probs = self._read_block(feed, count, layers)
         else:  # A model exported with a fixed number of rows gets that many, the last one repeated.
@@ -90,7 +97,7 @@ class OnnxBase(Base):
                 blocks.append(self._read_block(block, size, layers))
             *features, probs = (np.concatenate(part)[:count] for part in zip(*blocks, strict=True))
         return [
-            table_features.with_gaps(values, x, self._flags) if layer == self._table else values
+            table_features.with_gaps(values, x, self.flags) if layer == self.table else values
             for layer, values in zip(layers, features, strict=True)
         ], probs
 
@@ -98,29 +105,29 @@ class OnnxBase(Base):
         self, feed: Mapping[str, np.ndarray], rows: int, layers: Sequence[str]
     ) -> list[np.ndarray]:
         """The features at `layers`, and then the probabilities."""
-        values = self._run(feed, (*(self._values[layer] for layer in layers), *self._answers.names))
-        if layers and self._answers.quantised:
+        values = self.run(feed, (*(self.values[layer] for layer in layers), *self.answers.names))
+        if layers and self.answers.quantised:
             # Reading a layer stops it from being fused, and the integer kernels round differently.
-            values[len(layers) :] = self._run(feed, self._answers.names)
+            values[len(layers) :] = self.run(feed, self.answers.names)
         features = []
         for layer, value in zip(layers, values, strict=False):
             if not _has_rows(value, rows):
                 raise InputError(f"The layer {layer!r} does not hold numbers for each row.")
-            if layer == self._table:
-                features.append(table_features.of_table(value.reshape(rows, -1), self._described))
+            if layer == self.table:
+                features.append(table_features.of_table(value.reshape(rows, -1), self.described))
             else:
                 features.append(table_features.bounded(pooling.to_features(self._oriented(value))))
-        return [*features, self._answers.probabilities(*values[len(layers) :])]
+        return [*features, self.answers.probabilities(*values[len(layers) :])]
 
     def _oriented(self, value: np.ndarray) -> np.ndarray:
-        return pooling.channels_last(value, self._channels_first)
+        return pooling.channels_last(value, self.channels_first)
 
-    def _run(self, feed: Mapping[str, np.ndarray], names: tuple[str, ...]) -> list[Any]:
+    def run(self, feed: Mapping[str, np.ndarray], names: tuple[str, ...]) -> list[Any]:
         """The values `names` for one block of rows."""
         wanted = list(dict.fromkeys(name for name in names if name not in feed))
         try:
             if names not in self._sessions:
-                self._sessions[names] = self._file.session(wanted)
+                self._sessions[names] = self.file.session(wanted)
             values = self._sessions[names].run(wanted, feed)
         except Exception as error:  # onnxruntime's errors share no narrower class.
             raise InputError(f"onnxruntime cannot run the model on these rows: {error}") from error

@@ -18,32 +18,32 @@ _SMALL_BYTES = 1024  # Such tensors may be shapes, which onnxruntime must find i
 
 
 class OnnxFile:
-    """A model, and the files of those weights that are too large to go inside it."""
+    """A `model`, and the `external` files of weights that are too large to go inside it."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        path = Path(path)
+        self.path = path = Path(path)
         if not path.is_file():
             raise InputError(f"There is no model file at {path}.")
         try:
-            self._model = onnx.load(path, format="protobuf", load_external_data=False)
+            self.model = onnx.load(path, format="protobuf", load_external_data=False)
         except (DecodeError, onnx.checker.ValidationError, OSError, ValueError) as error:
             raise InputError(f"{path} is damaged, or is not an ONNX model ({error}).") from error
-        self.graph = self._model.graph
+        self.graph = self.model.graph
         if not self.graph.output:
             raise InputError(f"{path} is damaged, or is not an ONNX model (it has no output).")
-        self._files = _attach_weights(self.graph, path)
+        self.external = _attach_weights(self.graph, path)
 
     def digest(self) -> str:
         """A SHA-256 of the graph and its weights."""
         sha = hashlib.sha256(self.graph.SerializeToString())
-        for content in self._files.values():
+        for content in self.external.values():
             sha.update(content.data)
         return sha.hexdigest()
 
     def session(self, names: Sequence[str]) -> Any:
         """A session on a copy of the model whose outputs are the values `names`."""
         copy = onnx.ModelProto()
-        copy.CopyFrom(self._model)
+        copy.CopyFrom(self.model)
         del copy.graph.output[:]
         copy.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
         _drop_dictionaries(copy.graph)
@@ -51,10 +51,10 @@ class OnnxFile:
         options.log_severity_level = 4  # Errors are raised; printing them too is noise.
         # Idle threads would otherwise spin on the cores that JAX needs next.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        if self._files:
-            contents = list(self._files.values())
+        if self.external:
+            contents = list(self.external.values())
             options.add_external_initializers_from_files_in_memory(
-                list(self._files), contents, [len(content) for content in contents]
+                list(self.external), contents, [len(content) for content in contents]
             )
         providers = ["CUDAExecutionProvider", "CPUExecutionProvider"]
         providers = [name for name in providers if name in onnxruntime.get_available_providers()]

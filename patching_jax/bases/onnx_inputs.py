@@ -20,6 +20,7 @@ class Inputs:
         shape: The shape of one row, with None for free sizes; `()` for one text.
         dtypes: The type of each input, by name.
         rows: The number of rows, if the graph fixes it.
+        empty: What stands for an empty cell, in each input of text.
     """
 
     def __init__(self, graph: Any) -> None:
@@ -47,7 +48,7 @@ class Inputs:
             self.shape = ()
         self.rows = shapes[0][0]
         texts = [name for name, dtype in self.dtypes.items() if dtype.hasobject]
-        self._empty = {name: onnx_graph.empty_text(graph, name) for name in texts}
+        self.empty = {name: onnx_graph.empty_text(graph, name) for name in texts}
 
     def feed(self, x: Rows) -> dict[str, np.ndarray]:
         """An array `[n, ...]` for each input."""
@@ -60,7 +61,7 @@ class Inputs:
         elif self.shape == ():
             parts = [np.array(validation.as_texts(x), object)]
         else:
-            rows = np.asarray(x) if self._empty else validation.as_dense(x)
+            rows = np.asarray(x) if self.empty else validation.as_dense(x)
             if all(self.shape) and rows.shape[1:] == (math.prod(filter(None, self.shape)),):
                 rows = rows.reshape(len(rows), *filter(None, self.shape))
             self._check_shape(rows.shape[1:])
@@ -80,7 +81,7 @@ class Inputs:
         if cells.ndim != rank:
             cells = cells.reshape(len(cells), *[1] * (rank - 1))
         if dtype.hasobject:
-            return np.where(pd.isna(cells), self._empty[name], cells.astype(object))
+            return np.where(pd.isna(cells), self.empty[name], cells.astype(object))
         if cells.dtype == object:
             cells = validation.as_dense(pd.DataFrame({name: cells.ravel()})).reshape(cells.shape)
         if dtype.kind not in "biu" or cells.dtype == dtype:

@@ -45,6 +45,10 @@ class Base(abc.ABC):
     def read(self, x: Any, layers: Sequence[str]) -> tuple[Sequence[ArrayLike], ArrayLike]:
         """The features `[n, d]` at each of `layers`, and the probabilities `[n, c]`."""
 
+    def tap(self, x: Any, layers: Sequence[str]) -> tuple[Sequence[Any], ArrayLike]:
+        """As `read`, but with the values that the model itself gives, before they are pooled."""
+        return self.read(x, layers)
+
     def candidates(self, x: Any) -> tuple[str, ...]:
         """The layers worth trying on rows like `x`, the likeliest first; `layer` if it is set."""
         return (self.layer or FEATURES,)

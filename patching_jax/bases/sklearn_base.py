@@ -23,13 +23,20 @@ _THRESHOLDS = model_selection.FixedThresholdClassifier | model_selection.TunedTh
 
 
 class SklearnBase(Base):
-    """What `from_sklearn` returns. Its features are what goes into the model's last step."""
+    """What `from_sklearn` returns. Its features are what goes into the model's last step.
+
+    Attributes:
+        steps: The transformers before the `last` step.
+        described: What that step knows of its columns.
+        flags: The number of columns whose gaps are flagged.
+        categories: By column, the categories beyond which a cell counts as empty.
+    """
 
     def __init__(self, model: Any) -> None:
         parts = sklearn_columns.unwrapped(model)
-        self._model, self._last = model, parts[-1]
-        self._steps = sklearn_columns.transformers(model)
-        self._described = sklearn_columns.described(self._last)
+        self._model, self.last = model, parts[-1]
+        self.steps = sklearn_columns.transformers(model)
+        self.described = sklearn_columns.described(self.last)
         self._has_probabilities = hasattr(model, "predict_proba")
         # Whether the last step's own rule turns the model's scores into labels.
         self._plain = all(isinstance(part, pipeline.Pipeline) for part in parts[:-1])
@@ -37,10 +44,10 @@ class SklearnBase(Base):
         self.fingerprint = sklearn_digest.digest(model)
         self._find_inputs(parts)
         width = self.input_shape[0] if self.input_shape else 0
-        self._flags = width if self._steps or _takes_gaps(self._last) else 0
+        self.flags = width if self.steps or _takes_gaps(self.last) else 0
         deciding = [part for part in parts if isinstance(part, _THRESHOLDS)]
         if self._has_probabilities and (deciding or (self._plain and isinstance(parts[-1], _SVC))):
-            self.notes = (outputs.disagreement(type([*deciding, self._last][0]).__name__),)
+            self.notes = (outputs.disagreement(type([*deciding, self.last][0]).__name__),)
 
     def block_rows(self, x: Any) -> int:
         return table_features.BLOCK_ROWS
@@ -51,19 +58,26 @@ class SklearnBase(Base):
             probs = self._probabilities(rows)
             if not layers:
                 return [], probs
-            table = rows
-            for step in self._steps:
-                table = step.transform(table)
+            table = self._transformed(rows)
         except Exception as error:  # Pipelines hold the user's own code.
             raise InputError(f"The model fails on these rows: {error}") from error
-        if not isinstance(table, pd.DataFrame) and not scipy.sparse.issparse(table):
-            table = np.asarray(table).reshape(len(probs), -1)
-        features = table_features.of_table(table, self._described)
-        return [table_features.with_gaps(features, x, self._flags)] * len(layers), probs
+        features = table_features.of_table(table, self.described)
+        return [table_features.with_gaps(features, x, self.flags)] * len(layers), probs
+
+    def table(self, x: Any) -> Any:
+        """What the last step gets for the rows `x`: a frame, an array or sparse rows `[n, d]`."""
+        return self._transformed(self._as_input(x))
+
+    def _transformed(self, table: Any) -> Any:
+        for step in self.steps:
+            table = step.transform(table)
+        if isinstance(table, pd.DataFrame) or scipy.sparse.issparse(table):
+            return table
+        return np.asarray(table).reshape(len(table), -1)
 
     def _find_inputs(self, parts: Sequence[Any]) -> None:
         """Sets what the model takes, and which columns must be cast for it."""
-        outer = [self._model, *self._steps[:1]] if self._steps else parts
+        outer = [self._model, *self.steps[:1]] if self.steps else parts
         names = [str(name) for name in _first(outer, "feature_names_in_", ())]
         width = _first(outer, "n_features_in_", None)
         readers = list(sklearn_columns.readers(self._model, names))
@@ -76,13 +90,13 @@ class SklearnBase(Base):
         elif any(_reads_prose(step) for step in self._first_readers()):
             self.input_shape = ()
         self._prose = {name for part, columns in readers if _reads_prose(part) for name in columns}
-        self._categories: dict[str, pd.CategoricalDtype] = {}
+        self.categories: dict[str, pd.CategoricalDtype] = {}
         self._none_is_empty: set[str] = set()
         texts = set(self._prose)
         for part, columns in readers:
             if getattr(part, "missing_values", np.nan) is None:
                 self._none_is_empty.update(columns)
-            described = self._described if part is self._last else sklearn_columns.described(part)
+            described = self.described if part is self.last else sklearn_columns.described(part)
             for i, column in described.items() if columns else ():
                 if not isinstance(column, Category) or not column.known:
                     continue
@@ -91,13 +105,13 @@ class SklearnBase(Base):
                 if any(value is None for value in column.known):
                     self._none_is_empty.add(columns[i])
                 if sklearn_columns.library(part):
-                    self._categories[columns[i]] = pd.CategoricalDtype(list(column.known))
+                    self.categories[columns[i]] = pd.CategoricalDtype(list(column.known))
         self._boosted = any(sklearn_columns.library(part) for part, _ in readers)
         self.input_dtypes = {name: np.dtype(object) for name in names if name in texts}
 
     def _first_readers(self) -> list[Any]:
         """The parts that get the rows first, but for functions that may tidy them."""
-        steps = [s for s in self._steps if not isinstance(s, preprocessing.FunctionTransformer)]
+        steps = [s for s in self.steps if not isinstance(s, preprocessing.FunctionTransformer)]
         return [part for step in steps[:1] for part, _ in sklearn_columns.readers(step, ())]
 
     def _as_input(self, x: Any) -> Any:
@@ -130,7 +144,7 @@ class SklearnBase(Base):
             return x[name].astype(object).fillna("") if x[name].hasnans else None
         if name in self._none_is_empty and dtype != np.object_:
             return x[name].astype(object).where(x[name].notna(), None)
-        wanted = self._categories.get(name)
+        wanted = self.categories.get(name)
         if wanted is None:
             return (
                 x[name].astype("category") if self._boosted and _is_text(x, name, dtype) else None
@@ -151,7 +165,7 @@ class SklearnBase(Base):
         return pd.Categorical.from_codes(wanted.categories.get_indexer(cells), dtype=wanted)
 
     def _probabilities(self, rows: Any) -> np.ndarray:
-        model, last, count = self._model, self._last, len(self.classes or ())
+        model, last, count = self._model, self.last, len(self.classes or ())
         if self._has_probabilities:
             return outputs.narrowed(np.asarray(model.predict_proba(rows)))
         pairwise = count > 2 and getattr(last, "decision_function_shape", None) == "ovo"

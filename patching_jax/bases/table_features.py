@@ -21,8 +21,8 @@ HASHED_WIDTH = 1024
 BLOCK_ROWS = 1 << 14  # A call costs a forest or a pipeline as much as hundreds of rows do.
 # Outside the bulk of standardised values, and of counts, shares and codes.
 EMPTY = -3.0
-_CATEGORY_SLOTS = 16
-_GAP_FLAGS = 8
+CATEGORY_SLOTS = 16
+GAP_FLAGS = 8
 _FEW_SPLITS, _MANY_SPLITS = 4, 16
 _REAL = (int, float, np.number, np.bool_)
 
@@ -61,12 +61,12 @@ class Category(NamedTuple):
     def features(self, cells: Any) -> np.ndarray:
         """`[n]` to `[n, k]`: one-hot, or two hashed slots for each of too many categories."""
         codes, values = pd.factorize(cells)
-        if 0 < len(self.known) <= _CATEGORY_SLOTS:
+        if 0 < len(self.known) <= CATEGORY_SLOTS:
             slots = {value: slot for slot, value in enumerate(self.known)}
             table = np.eye(len(slots) + 1, len(slots))[[slots.get(v, -1) for v in values]]
         else:
             hashes = np.array([_hash(value) for value in values], np.int64)
-            eye = np.eye(_CATEGORY_SLOTS)
+            eye = np.eye(CATEGORY_SLOTS)
             table = eye[hashes % len(eye)] - eye[hashes // len(eye) % len(eye)] / 2
         return np.pad(table, ((0, 1), (0, 0)))[codes]  # An empty cell has the code -1.
 
@@ -98,12 +98,16 @@ def of_table(table: Any, columns: Mapping[int, Column]) -> np.ndarray:
 def hashed(rows: Any, width: int = HASHED_WIDTH) -> np.ndarray:
     """Dense or sparse rows `[n, d]` as `[n, width]`, by signed feature hashing."""
     sparse = scipy.sparse.coo_array(rows)
-    signs = 1 - 2 * (sparse.col.astype(np.int64) * 2654435761 >> 20 & 1)
-    values = signs * np.where(np.isnan(sparse.data), EMPTY, sparse.data)
+    values = signs(sparse.col) * np.where(np.isnan(sparse.data), EMPTY, sparse.data)
     folded = scipy.sparse.coo_array(
         (values, (sparse.row, sparse.col % width)), (rows.shape[0], width)
     )
     return folded.toarray().astype(np.float32)
+
+
+def signs(columns: np.ndarray) -> np.ndarray:
+    """The sign with which `hashed` adds each of these `columns`."""
+    return 1 - 2 * (columns.astype(np.int64) * 2654435761 >> 20 & 1)
 
 
 def bounded(features: np.ndarray) -> np.ndarray:
@@ -113,7 +117,7 @@ def bounded(features: np.ndarray) -> np.ndarray:
 
 def with_gaps(features: np.ndarray, rows: Rows, columns: int) -> np.ndarray:
     """`features` `[n, d]` and a flag for each of the `columns` of `rows`; many share a few."""
-    width = min(columns, _GAP_FLAGS)
+    width = min(columns, GAP_FLAGS)
     return np.hstack([features, _gap_counts(rows, width)]) if width else features
 
 

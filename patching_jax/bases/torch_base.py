@@ -39,7 +39,7 @@ class TorchBase(Base):
         self._like = next(weights, torch.zeros(()))
         kinds = [getattr(part, "original_name", type(part).__name__) for part in parts.values()]
         self._embeds = any(kind.startswith("Embedding") for kind in kinds)
-        self._channels_first = any("Conv" in kind for kind in kinds)
+        self.channels_first = any("Conv" in kind for kind in kinds)
         if layer not in (None, "input"):
             check_choice("layer", _owner(layer or ""), self._parts)
 
@@ -70,6 +70,17 @@ class TorchBase(Base):
         return layer_choice.candidates(list(taps.values())) or ("input",)
 
     def read(self, x: Any, layers: Sequence[str]) -> tuple[list[np.ndarray], np.ndarray]:
+        def features(value: Any) -> np.ndarray:
+            return table_features.bounded(pooling.to_features(self._oriented(value)))
+
+        return self._tap(x, layers, features)
+
+    def tap(self, x: Any, layers: Sequence[str]) -> tuple[list[np.ndarray], np.ndarray]:
+        return self._tap(x, layers, lambda value: to_numpy(value).copy())
+
+    def _tap(
+        self, x: Any, layers: Sequence[str], convert: Callable[[Any], np.ndarray]
+    ) -> tuple[list[np.ndarray], np.ndarray]:
         import torch
 
         rows, found = self._as_input(x), {}
@@ -77,7 +88,7 @@ class TorchBase(Base):
         def keep(name: str, value: Any, part: Any) -> None:
             # At once, since the next module may work in place.
             if name in layers and _has_rows(value, len(rows)):
-                found[name] = table_features.bounded(pooling.to_features(self._oriented(value)))
+                found[name] = convert(value)
 
         owners = {_owner(layer) for layer in layers} & self._parts.keys()
         with torch.inference_mode(), self._listening(owners, keep):
@@ -140,7 +151,7 @@ class TorchBase(Base):
         return tensor.to(self._like.device, None if keeps else self._like.dtype)
 
     def _oriented(self, value: Any) -> np.ndarray:
-        return pooling.channels_last(to_numpy(value), self._channels_first)
+        return pooling.channels_last(to_numpy(value), self.channels_first)
 
 
 def from_torch(module: Any, layer: str | None = None, *, output: str = "auto") -> TorchBase:

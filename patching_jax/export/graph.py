@@ -119,9 +119,7 @@ class Graph:
         parts = [part for part in parts if part.shape[axis]]
         like = next(part for part in parts if isinstance(part, Value))
         shape = [*like.shape[:axis], sum(p.shape[axis] for p in parts), *like.shape[axis + 1 :]]
-        repeated = [
-            part if isinstance(part, Value) else self._repeat(part, like) for part in parts
-        ]
+        repeated = [part if isinstance(part, Value) else self._repeat(part, like) for part in parts]
         return self.op("Concat", *repeated, shape=shape, axis=axis + 1)
 
     def finish(self, outputs: Mapping[str, Value]) -> onnx.GraphProto:

@@ -158,7 +158,9 @@ def _convolve(graph: Graph, out: Any, x: Value, kernel: Array, **params: Any) ->
 
 
 def _pool(kind: str, graph: Graph, out: Any, x: Value, **params: Any) -> Value:
-    sizes, strides, padding = (params[n] for n in ("window_dimensions", "window_strides", "padding"))
+    sizes, strides, padding = (
+        params[n] for n in ("window_dimensions", "window_strides", "padding")
+    )
     _require({*params["base_dilation"], *params["window_dilation"]} == {1}, "dilated pooling")
     moving = [i for i in range(x.ndim) if (sizes[i], strides[i], *padding[i]) != (1, 1, 0, 0)]
     others = [i for i in range(x.ndim) if i not in moving]
@@ -194,7 +196,9 @@ def _family(rule: Rule, kinds: dict[str, str]) -> dict[str, Rule]:
 RULES: dict[str, Rule] = {
     **_family(_elementwise, _ELEMENTWISE),
     **_family(_logical, {"and": "And", "not": "Not", "or": "Or", "xor": "Xor"}),
-    **_family(_reduce, {f"reduce_{n}": f"Reduce{n.title()}" for n in ("max", "min", "prod", "sum")}),
+    **_family(
+        _reduce, {f"reduce_{n}": f"Reduce{n.title()}" for n in ("max", "min", "prod", "sum")}
+    ),
     **_family(_arg, {"argmax": "ArgMax", "argmin": "ArgMin"}),
     **_family(_pool, {"reduce_window_max": "MaxPool", "reduce_window_sum": "AveragePool"}),
     "broadcast_in_dim": _broadcast,

@@ -10,8 +10,8 @@ import numpy as np
 MISSING = frozenset(["", "?", "-", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n"])
 _WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(MISSING, math.nan)
 # "None" and "NA" are common names of classes, so fewer spellings mean "no name".
-_NAMELESS = frozenset(["?", "nan", "NaN"])
-_INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\ufeff"))
+NAMELESS = frozenset(["?", "nan", "NaN"])
+INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\ufeff"))
 _WHOLE = re.compile(r"(-?\d+)[.,]0+")
 _EXPONENT = re.compile(r"-?\d\.\d+[eE][-+]\d\d")
 _FORMULA = re.compile(r"'*[=+\-@\t\r\n]")
@@ -74,7 +74,7 @@ def decimal_votes(cells: Iterable[str]) -> tuple[int, int, list[str]]:
 
 def tidy(text: str) -> str:
     """`text` without the differences that nobody can see, and without the guard of `guarded`."""
-    return unguarded(unicodedata.normalize("NFC", text.translate(_INVISIBLE)).strip())
+    return unguarded(unicodedata.normalize("NFC", text.translate(INVISIBLE)).strip())
 
 
 def unguarded(text: str) -> str:
@@ -93,7 +93,7 @@ def name(cell: object) -> str:
         return whole[1]
     if _EXPONENT.fullmatch(text):  # As numpy.savetxt writes integers.
         return name(float(text))
-    return "" if text in _NAMELESS else text
+    return "" if text in NAMELESS else text
 
 
 def names(cells: np.ndarray) -> np.ndarray:

@@ -70,8 +70,8 @@ def spare(probs: np.ndarray, base_probs: np.ndarray, spared: np.ndarray) -> np.n
         return probs
     reserved = base_probs * spared
     # What is not reserved is shared out in proportion to what each class still lacks.
-    lacking = np.maximum(probs - reserved, 0) + np.float32(1e-12)
-    rest = np.maximum(1 - reserved.sum(1, keepdims=True), 0)
+    lacking = (probs - reserved).clip(0) + np.float32(1e-12)
+    rest = (1 - reserved.sum(1, keepdims=True)).clip(0)
     return reserved + rest * lacking / lacking.sum(1, keepdims=True)
 
 
