@@ -1,5 +1,6 @@
 import functools
 import http.server
+import importlib.metadata
 import os
 import threading
 from pathlib import Path
@@ -15,6 +16,8 @@ hypothesis.settings.load_profile("quick")
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
 # The programs here are small and run once, so compiling them is most of the time.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+if importlib.metadata.version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it lacks.
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 
 @pytest.fixture(scope="session", autouse=True)
