@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import cloudpickle
 import flax.errors
 import jax
 import jax.numpy as jnp
@@ -36,11 +37,19 @@ class FlaxBase(Base):
 
     def __init__(self, run: Run, variables: Any, layer: str | None, output: str) -> None:
         self.layer = layer
-        self._run = run
+        self._run, self._output = run, output
         # A copy, which outlives further training of the model and donation of its buffers.
         self._variables = jax.tree.map(jnp.array, variables)
-        self._forward = backend.jit(functools.partial(_forward, run, output), static_argnums=2)
+        self._forward = _compiled(run, output)
         self.fingerprint = trees.digest(self._variables)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A module holds its initialisers as closures, which pickle alone refuses.
+        return {**vars(self), "_run": cloudpickle.dumps(self._run), "_forward": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        run = cloudpickle.loads(state["_run"])
+        vars(self).update(state, _run=run, _forward=_compiled(run, state["_output"]))
 
     def candidates(self, x: Any) -> tuple[str, ...]:
         if self.layer is not None:
@@ -97,6 +106,10 @@ def from_flax(
         variables = variables if "params" in variables else {"params": variables}
         run = functools.partial(flax_taps.run_linen, module, arguments=arguments)
     return FlaxBase(run, variables, layer, outputs.check_kind(output))
+
+
+def _compiled(run: Run, output: str) -> Callable[..., tuple[list[jax.Array], jax.Array]]:
+    return backend.jit(functools.partial(_forward, run, output), static_argnums=2)
 
 
 def _forward(

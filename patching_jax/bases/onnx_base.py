@@ -60,6 +60,9 @@ class OnnxBase(Base):
         if layer is not None:
             check_choice("layer", layer, self.values)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_sessions": {}}
+
     def block_rows(self, x: Any) -> int:
         return super().block_rows(x) if self.table is None else table_features.BLOCK_ROWS
 
@@ -71,7 +74,7 @@ class OnnxBase(Base):
         rows = self.inputs.rows or 2
         names = tuple(self._depths)
         values = self.run({name: part.repeat(rows, 0) for name, part in feed.items()}, names)
-        del self._sessions[names]
+        self._sessions.pop(names, None)
         # Elsewhere, 8-bit values have a scale that changes with the batch.
         integers = onnx_graph.computes_in_integers(self.file.graph)
         taps = [
@@ -126,9 +129,9 @@ class OnnxBase(Base):
         """The values `names` for one block of rows."""
         wanted = list(dict.fromkeys(name for name in names if name not in feed))
         try:
-            if names not in self._sessions:
-                self._sessions[names] = self.file.session(wanted)
-            values = self._sessions[names].run(wanted, feed)
+            if (session := self._sessions.get(names)) is None:
+                session = self._sessions[names] = self.file.session(wanted)
+            values = session.run(wanted, feed)
         except Exception as error:  # onnxruntime's errors share no narrower class.
             raise InputError(f"onnxruntime cannot run the model on these rows: {error}") from error
         found = {**feed, **dict(zip(wanted, values, strict=True))}

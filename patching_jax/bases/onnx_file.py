@@ -28,10 +28,14 @@ class OnnxFile:
             self.model = onnx.load(path, format="protobuf", load_external_data=False)
         except (DecodeError, onnx.checker.ValidationError, OSError, ValueError) as error:
             raise InputError(f"{path} is damaged, or is not an ONNX model ({error}).") from error
-        self.graph = self.model.graph
         if not self.graph.output:
             raise InputError(f"{path} is damaged, or is not an ONNX model (it has no output).")
         self.external = _attach_weights(self.graph, path)
+
+    @property
+    def graph(self) -> Any:
+        """The model's graph."""
+        return self.model.graph
 
     def digest(self) -> str:
         """A SHA-256 of the graph and its weights."""

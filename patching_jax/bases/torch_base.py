@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from patching_jax import validation
+from patching_jax import concurrency, validation
 from patching_jax.bases import layer_choice, outputs, pooling, table_features
 from patching_jax.bases.protocol import Base
 from patching_jax.errors import InputError, check_choice
@@ -27,6 +27,7 @@ class TorchBase(Base):
         import torch
 
         self._module, self._output = frozen_copy(module), output
+        self._lock = concurrency.Lock()  # Hooks would hear the rows of another thread.
         self.layer, self.fingerprint = layer, digest(self._module)
         parts = dict(self._module.named_modules())
         # TorchScript takes no hooks, which leaves its input.
@@ -120,7 +121,7 @@ class TorchBase(Base):
 
             return part.register_forward_pre_hook(before), part.register_forward_hook(after)
 
-        with contextlib.ExitStack() as stack:
+        with self._lock, contextlib.ExitStack() as stack:
             for name in names:
                 for handle in hooks(name, self._parts[name]):
                     stack.enter_context(handle)

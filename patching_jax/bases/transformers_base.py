@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from patching_jax import padding, validation
+from patching_jax import concurrency, padding, validation
 from patching_jax.bases import outputs, torch_base
 from patching_jax.bases.protocol import Base
 from patching_jax.errors import InputError, check_choice
@@ -23,6 +23,7 @@ class TransformersBase(Base):
     def __init__(self, model: Any, tokenizer: Any, layer: str | None) -> None:
         config = model.config
         self._model, self._tokenizer = model, tokenizer
+        self._lock = concurrency.Lock()  # A fast tokenizer keeps each call's padding as state.
         self._layers = [f"hidden_{block}" for block in range(config.num_hidden_layers + 1)]
         if layer is not None:
             check_choice("layer", layer, self._layers)
@@ -54,6 +55,7 @@ class TransformersBase(Base):
         *features, logits = (np.concatenate(parts)[back] for parts in zip(*blocks, strict=True))
         return features, outputs.to_probabilities(logits, "logits")
 
+    @concurrency.exclusive
     def _run(self, texts: list[str], layers: Sequence[str]) -> list[np.ndarray]:
         import torch
 
