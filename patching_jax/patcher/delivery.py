@@ -7,7 +7,7 @@ import numpy as np
 
 from patching_jax.classes import Label, to_slots
 from patching_jax.files import cells
-from patching_jax.patcher import ordering, weighting
+from patching_jax.patcher import ids, ordering, weighting
 from patching_jax.patcher.state import Lesson, PatcherState, add_classes
 from patching_jax.times import Times, check_times
 
@@ -23,6 +23,8 @@ class Delivery(NamedTuple):
         sample_weight: `[m]`.
         times: `[m]`, if the rows have any.
         shuffled: Whether rows were found to be sorted by class.
+        keys: `[m]`, for `ids.Memory`, if the rows have ids.
+        passed: `[n]`, in the order given, the `ids.Passed` of each row.
     """
 
     order: np.ndarray
@@ -32,6 +34,14 @@ class Delivery(NamedTuple):
     sample_weight: np.ndarray
     times: Times | None
     shuffled: bool
+    keys: np.ndarray | None
+    passed: np.ndarray
+
+    def doubts(self) -> list[tuple[str, str]]:
+        """Warnings, each with its kind."""
+        (rows,) = np.nonzero(self.passed == ids.Passed.CONTRADICTORY)
+        text = "An id has had two different labels, so row {} and any like it were passed over."
+        return [("contradictory ids", text.format(row)) for row in rows[:1]]
 
 
 def spelled(state: PatcherState, labels: Sequence[Label]) -> list[Label]:
@@ -44,11 +54,17 @@ def spelled(state: PatcherState, labels: Sequence[Label]) -> list[Label]:
 
 
 def check(
-    state: PatcherState, mask: np.ndarray, labels: Sequence[Label], sample_weight: Any, time: Any
+    state: PatcherState,
+    mask: np.ndarray,
+    labels: Sequence[Label],
+    sample_weight: Any,
+    time: Any,
+    row_ids: Any = None,
 ) -> Delivery:
     """The delivery of `labels` for the rows in `mask` `[n]`.
 
-    Rows of weight 0 are left out, and so are those from before the last change that was found.
+    Rows are left out if they have weight 0, are from before the last change that was found, or
+    have an id that has come before.
     """
     weights = weighting.check_sample_weight(sample_weight, mask)
     times = None if time is None else check_times(time, len(mask), state.timeline.dated)
@@ -58,6 +74,11 @@ def check(
     slots[weights == 0] = -1
     if times:
         slots[state.timeline.outdated(times.values)] = -1
+    keys, passed = None, np.zeros(len(mask), int)
+    if row_ids is not None:
+        keys = ids.keys(row_ids, len(mask))
+        passed[mask] = ids.passed_over(state.ids, keys[mask], to_slots(labels, state.classes)[0])
+        slots[passed > 0] = -1
     random = np.random.default_rng([state.runner.seed, state.tally.rows])
     order, shuffled = ordering.arrange(slots, times and times.values, len(state.classes), random)
     chosen = slots[order] >= 0
@@ -70,6 +91,8 @@ def check(
         weights[rows],
         times and times._replace(values=times.values[rows]),
         shuffled,
+        None if keys is None else keys[rows],
+        passed,
     )
 
 
@@ -87,5 +110,7 @@ def accept(
     if delivery.times:
         times, late = delivery.times.values, timeline.late(delivery.times.values)
         timeline = timeline._replace(dated=delivery.times.dated)
+    if delivery.keys is not None:
+        state = state._replace(ids=state.ids.add(delivery.keys, slots))
     state = add_classes(state, classes, delivery.labels)
     return state._replace(weighting=totals, timeline=timeline), Lesson(slots, weights, times, late)

@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from patching_jax.bases import identity
 from patching_jax.bases.protocol import Base
 from patching_jax.errors import InputError
@@ -12,6 +14,7 @@ from patching_jax.patcher.audit import Audit
 from patching_jax.patcher.candidates import Candidate, Runner
 from patching_jax.patcher.few_labels import FewLabels
 from patching_jax.patcher.history import Event, Tally
+from patching_jax.patcher.ids import Memory
 from patching_jax.patcher.ordering import Timeline
 from patching_jax.patcher.state import PatcherState
 from patching_jax.patcher.upgrade import upgrade
@@ -67,6 +70,8 @@ def save(
     tree: dict[str, Any] = {
         "candidates": candidates,
         "recent": state.tally.recent,
+        "recent_weights": state.tally.weights,
+        "ids": state.ids.stored(),
         "class_weights": state.weighting.totals,
         "class_labels": state.weighting.labels,
         "class_answers": state.audit.counts,
@@ -104,7 +109,8 @@ def load(path: Path, base: Base | None) -> Loaded:
         Candidate(**{**candidate, "state": state, "changes": _events(candidate["changes"])})
         for candidate, state in zip(meta["candidates"], states, strict=True)
     )
-    weights = meta["class_weight"]
+    weights, recent = meta["class_weight"], arrays["recent"]
+    recent_weights = arrays.get("recent_weights", np.ones(len(recent), np.float32))
     state = PatcherState(
         runner,
         layout,
@@ -122,7 +128,8 @@ def load(path: Path, base: Base | None) -> Loaded:
         few=FewLabels.restore(
             meta.get("unlabelled", {}), trees.under("unlabelled/", arrays), meta["outputs"]
         ),
-        tally=Tally(*meta["tally"])._replace(recent=arrays["recent"]),
+        tally=Tally(*meta["tally"])._replace(recent=recent, weights=recent_weights),
+        ids=Memory.restore(trees.under("ids/", arrays)),
         **{name: meta[name] for name in _PLAIN},
     )
     return Loaded(state, base, meta["extra"], stored.origin)

@@ -48,20 +48,25 @@ class Status(NamedTuple):
 
 
 class Tally(NamedTuple):
-    """Right answers: their counts, and the latest `[n, 2]` bool for the patcher and the base."""
+    """Right answers: their counts, and for the latest rows `recent` and their `weights` `[n]`.
+
+    `recent` is `[n, 2]` bool, for the patcher and the base.
+    """
 
     rows: int = 0
     right: int = 0
     base_right: int = 0
     recent: np.ndarray = np.zeros((0, 2), bool)
+    weights: np.ndarray = np.zeros(0, np.float32)
 
-    def add(self, right: np.ndarray, base_right: np.ndarray) -> "Tally":
-        """The tally after further rows, each `[n]` bool."""
+    def add(self, right: np.ndarray, base_right: np.ndarray, weights: np.ndarray) -> "Tally":
+        """The tally after further rows, each `[n]`."""
         return Tally(
             self.rows + len(right),
             self.right + int(right.sum()),
             self.base_right + int(base_right.sum()),
             np.concatenate([self.recent, np.stack([right, base_right], 1)])[-RECENT_ROWS:],
+            np.concatenate([self.weights, weights])[-RECENT_ROWS:],
         )
 
     def status(self, patched: bool, concept: int, layer: str | None) -> Status:

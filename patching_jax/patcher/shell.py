@@ -1,5 +1,6 @@
 """`Patcher`: a frozen classifier and the patches that repair it."""
 
+import contextlib
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,30 +9,35 @@ from typing import Any, Self
 
 import numpy as np
 
-from patching_jax import padding, validation
+from patching_jax import concurrency, validation
 from patching_jax.bases import encoding
-from patching_jax.bases.encoding import Encoded
 from patching_jax.bases.protocol import Base, as_base
 from patching_jax.classes import Label, check_classes, check_labels, check_some_labels, to_slots
 from patching_jax.errors import InputError, check_choice
 from patching_jax.methods import FOR_PATCHER
-from patching_jax.patcher import audit, delivery, observing, querying, weighting
+from patching_jax.patcher import audit, delivery, following, observing, querying, weighting
 from patching_jax.patcher import file as patcher_file
 from patching_jax.patcher import state as patcher_state
-from patching_jax.patcher.candidates import UPDATE_ROWS, Runner
+from patching_jax.patcher.candidates import Runner
+from patching_jax.patcher.estimator import Estimator
 from patching_jax.patcher.history import Event, Status
-from patching_jax.patcher.state import Answers, PatcherState, named
+from patching_jax.patcher.state import Answers, PatcherState
 from patching_jax.storage.state import Origin
 from patching_jax.validation import Layout, Rows
 
 FEEDBACK = ("sample", "corrections")
+UNSORTED = (
+    "classes_ is not sorted, as it begins with the base's outputs. scikit-learn's scores of "
+    "probabilities, such as log loss and AUC, take it to be. Sort the columns for them."
+)
 
 
-class Patcher:
+class Patcher(Estimator):
     """Repairs a trained classifier as labels arrive, and never changes it.
 
     Rows are NumPy arrays, JAX arrays or data frames `[n, ...]`; labels are text or whole numbers.
-    Bad input raises a `ValueError`. A call that raises or is interrupted changes nothing.
+    Bad input raises a `ValueError`. A call that raises or is interrupted changes nothing. Threads
+    may share one: calls that change it take turns, and the others answer from its last whole state.
 
     Args:
         base: What `from_sklearn`, `from_onnx`, `from_function` or their like return.
@@ -64,6 +70,9 @@ class Patcher:
         feedback: str = "sample",
         trust_unlabelled: bool = False,
     ) -> None:
+        self._params = {"classes": classes, "method": method, "seed": seed, "columns": columns}
+        self._params |= {"class_weight": class_weight, "feedback": feedback}
+        self._params |= {"trust_unlabelled": trust_unlabelled}
         wrapped = as_base(base)
         check_choice("method", method, FOR_PATCHER)
         if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**31:
@@ -78,6 +87,7 @@ class Patcher:
         self._state = PatcherState(Runner.new(method, int(seed)), layout, names, len(names))
         self._origin: Origin | None = None
         self._warned: frozenset[str] = frozenset()
+        self._lock = concurrency.Lock()
         self._expect(class_weight, feedback)
         self._state = observing.trusting(self._state, trust_unlabelled)
 
@@ -118,16 +128,29 @@ class Patcher:
         return np.array(self._state.classes)
 
     @property
+    def n_features_in_(self) -> int:
+        """The number of cells in a row, once it is known."""
+        if self._state.layout.shape is None:
+            raise AttributeError("n_features_in_ is unknown until rows have been learned from.")
+        return int(np.prod(self._state.layout.shape))
+
+    @property
     def events_(self) -> tuple[Event, ...]:
         """What has happened, in the order in which it was found."""
         return self._state.events
 
     def status(self) -> Status:
         """The accuracy beside the base's, the active concept and the engagement layer."""
-        candidate, tally = self._state.leader, self._state.tally
-        if candidate is None:
-            return tally.status(self._state.patched, 0, as_base(self.base).layer)
-        return tally.status(self._state.patched, candidate.concept, candidate.layer)
+        state = self._state
+        if state.few.engaged:
+            concurrency.refuse_fork()
+        if (candidate := state.leader) is None:
+            return state.tally.status(state.patched, 0, as_base(self.base).layer)
+        return state.tally.status(state.patched, candidate.concept, candidate.layer)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The arguments that would make it anew. The base is frozen, and lists none of its own."""
+        return {"base": self.base, **self._params}
 
     def predict_proba(self, x: Any) -> np.ndarray:
         """Probabilities `[n, len(classes_)]`."""
@@ -135,18 +158,36 @@ class Patcher:
 
     def predict(self, x: Any) -> np.ndarray:
         """The likeliest class `[n]` of each row."""
-        probs = self.predict_proba(x)
-        names = np.array(self._state.classes or range(probs.shape[1]))
+        state = self._answering()
+        probs, _ = following.answer(state, self.base, x)
+        names = np.array(state.classes or range(probs.shape[1]))
         return names[probs.argmax(1)] if len(probs) else names[:0]
 
-    def score(self, x: Any, y: Any) -> float:
+    def score(self, x: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the rows that are predicted as labelled. Nothing is learned."""
         predicted = self.predict(x).tolist()
         labels = delivery.spelled(self._state, check_labels(y, len(predicted)))
         if not labels:
             raise InputError("There are no rows to score.")
         slots, _ = to_slots([*predicted, *labels], (), limit=2 * len(labels))
-        return float(np.mean(slots[: len(labels)] == slots[len(labels) :]))
+        weights = weighting.check_sample_weight(sample_weight, np.ones(len(labels), bool))
+        if not weights.any():
+            raise InputError("Every row has the weight zero, so there are none to score.")
+        return float(np.average(slots[: len(labels)] == slots[len(labels) :], weights=weights))
+
+    def fit(
+        self, x: Any, y: Any, sample_weight: Any = None, *, time: Any = None, ids: Any = None
+    ) -> Self:
+        """Forgets all that it has learned, any reference too, and then learns as `partial_fit`."""
+        with self._changing():
+            fresh = self.__sklearn_clone__()
+            fresh.partial_fit(x, y, sample_weight=sample_weight, time=time, ids=ids)
+            if not fresh._state.tally.rows:
+                raise InputError("fit needs a labelled row whose weight is not zero.")
+            if list(fresh._state.classes) != np.sort(fresh.classes_).tolist():
+                warnings.warn(UNSORTED, stacklevel=2)
+            self._become(fresh)
+        return self
 
     def partial_fit(
         self,
@@ -156,6 +197,7 @@ class Patcher:
         *,
         sample_weight: Any = None,
         time: Any = None,
+        ids: Any = None,
     ) -> Self:
         """Learns from labelled rows, in stream order unless they have a `time`.
 
@@ -165,19 +207,29 @@ class Patcher:
             classes: Unknown ones are appended ahead of their rows.
             sample_weight: `[n]`, how much each row counts against the others, earlier ones too.
             time: When each row, or all of them, was answered: numbers or dates.
+            ids: `[n]`, compared as text. A row is passed over if its id is among the last million
+                that were learned.
         """
         announced = () if classes is None else check_classes(classes)
-        rows, layout = validation.check_rows(x, self._state.layout)
-        mask, labels, corrected = self._labels(rows, y, None)
-        delivered = delivery.check(self._state, mask, labels, sample_weight, time)
-        if corrected:
-            self._warn([("corrections alone", audit.ONLY_CORRECTIONS)], stacklevel=3)
-        else:
-            self._follow(rows, layout, delivered, announced)
+        with self._changing():
+            rows, layout = validation.check_rows(x, self._state.layout)
+            mask, labels, corrected = self._labels(rows, y, None)
+            delivered = delivery.check(self._state, mask, labels, sample_weight, time, ids)
+            if corrected:
+                self._warn([("corrections alone", audit.ONLY_CORRECTIONS)], stacklevel=3)
+            else:
+                self._follow(rows, layout, delivered, announced)
         return self
 
     def predict_then_fit(
-        self, x: Any, y: Any, labelled: Any = None, *, sample_weight: Any = None, time: Any = None
+        self,
+        x: Any,
+        y: Any,
+        labelled: Any = None,
+        *,
+        sample_weight: Any = None,
+        time: Any = None,
+        ids: Any = None,
     ) -> Answers:
         """`predict_proba` and then `partial_fit`, for one pass of the base.
 
@@ -188,30 +240,35 @@ class Patcher:
                 with `feedback="corrections"` confirm their answers, which takes a second pass.
             sample_weight: As for `partial_fit`.
             time: Likewise.
+            ids: Likewise.
 
         Returns:
             The patcher's probabilities and the base's, each `[n, c]` for the classes known before.
         """
-        rows, layout = validation.check_rows(x, self._state.layout)
-        mask, labels, _ = self._labels(rows, y, labelled)
-        delivered = delivery.check(self._state, mask, labels, sample_weight, time)
-        return self._follow(rows, layout, delivered)
+        with self._changing():
+            rows, layout = validation.check_rows(x, self._state.layout)
+            mask, labels, _ = self._labels(rows, y, labelled)
+            delivered = delivery.check(self._state, mask, labels, sample_weight, time, ids)
+            return self._follow(rows, layout, delivered)
 
     def set_reference(self, x: Any, y: Any = None) -> Self:
         """Takes 50 rows or more from the time when the base was right, and any labels of theirs.
 
         Observed rows are compared with them, and rows of their kind stay with the base.
         """
-        self._state = observing.set_reference(self._state, self.base, x, y)
+        with self._changing():
+            self._state = observing.set_reference(self._state, self.base, x, y)
         return self
 
     def observe(self, x: Any) -> Self:
         """Learns from rows without labels, in stream order. It may add an event of kind "shift"."""
-        self._state = observing.observe(self._state, self.base, x)
+        with self._changing():
+            self._state = observing.observe(self._state, self.base, x)
         return self
 
     def query(self, x: Any, budget: int) -> np.ndarray:
         """The indices of the `budget` rows most worth labelling, the best first."""
+        concurrency.refuse_fork()
         state = self._state
         rows, _ = validation.check_rows(x, state.layout)
         budget = validation.check_budget(budget, rows.shape[0])
@@ -224,7 +281,7 @@ class Patcher:
         # After a drift the base is confidently wrong, so only a patch's doubt counts.
         weights = np.ones(rows.shape[0], np.float32)
         if state.patched:
-            weights = querying.doubt(self.predict_proba(rows))
+            weights = querying.doubt(following.answer(state, self.base, rows)[0])
 
         def features_of(indices: np.ndarray) -> np.ndarray:
             return encoding.encode(self.base, encoding.take(rows, indices), [layer]).features[layer]
@@ -233,22 +290,28 @@ class Patcher:
 
     def rollback(self) -> Self:
         """Drops every patch, and answers as the base does. Later labels start afresh."""
-        self._state = patcher_state.roll_back(self._state)
+        with self._changing():
+            self._state = patcher_state.roll_back(self._state)
         return self
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the whole state to one file, atomically. A second writer is refused."""
-        self._origin = patcher_file.save(
-            Path(path), self._origin, self._state, as_base(self.base), self.extra
-        )
+        with self._changing():
+            self._origin = patcher_file.save(
+                Path(path), self._origin, self._state, as_base(self.base), self.extra
+            )
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], base: Base | None = None) -> Self:
         """The patcher saved at `path`, on its own `base`, unless the state holds that too."""
+        concurrency.refuse_fork()
         loaded = patcher_file.load(Path(path), None if base is None else as_base(base))
         base = loaded.base if base is None else base
         patcher = cls(cls._missing_base(Path(path), loaded.state) if base is None else base)
         patcher._state, patcher.extra, patcher._origin = loaded.state, loaded.extra, loaded.origin
+        patcher._params = {name: getattr(patcher, name, None) for name in patcher._params}
+        patcher._params["classes"] = loaded.state.classes[: loaded.state.outputs] or None
+        patcher._params["seed"] = loaded.state.runner.seed
         return patcher
 
     @staticmethod
@@ -263,19 +326,26 @@ class Patcher:
         totals = state.weighting._replace(class_weight=class_weight)
         self._state = state._replace(weighting=totals, feedback=feedback)
 
-    def _encode(self, rows: Rows, layers: Sequence[str]) -> Iterator[tuple[slice, Encoded]]:
-        for piece in padding.pieces(rows.shape[0], UPDATE_ROWS):
-            yield piece, encoding.encode(self.base, encoding.take(rows, piece), layers)
+    def _become(self, other: Self) -> None:
+        self.base, self._state = other.base, other._state
+        self._params, self._warned = other._params, other._warned
+
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[None]:
+        concurrency.refuse_fork()
+        with self._lock:
+            yield
+
+    def _answering(self) -> PatcherState:
+        """The state to answer from. It is immutable, so a reader needs no lock."""
+        state = self._state
+        if state.leader_patched or state.few.engaged or as_base(self.base).compiled:
+            concurrency.refuse_fork()
+        return state
 
     def _answer(self, x: Any) -> Answers:
-        """The patcher's probabilities and the base's, each `[n, c]`; unpatched, the same array."""
-        state = self._state
-        rows, _ = validation.check_rows(x, state.layout)
-        if rows.shape[0] and not state.patched:
-            encoded = encoding.encode(self.base, rows, [])
-            return named(state, encoded).answers(encoded)
-        parts = self._encode(rows, state.answering_layers)
-        return _joined([named(state, part).answers(part) for _, part in parts], len(state.classes))
+        """The patcher's probabilities and the base's, each `[n, c]`."""
+        return following.answer(self._answering(), self.base, x)
 
     def _labels(self, rows: Rows, y: Any, labelled: Any) -> tuple[np.ndarray, list[Label], bool]:
         """The mask `[n]` of the rows with labels, those, and whether they are only corrections."""
@@ -301,42 +371,17 @@ class Patcher:
 
         The rows that are `watched` `[n]` are observed too, in the same pass of the base.
         """
+        if self.feedback == "sample":  # A confirmation contradicts nobody.
+            self._warn(delivered.doubts(), stacklevel=4)
         if not delivered.labels and watched is None:
-            return _joined([self._answer(rows)], len(self._state.classes))
-        before = after = self._state
-        layers = [candidate.layer for candidate in before.candidates]
-        layers = layers or list(encoding.candidates(self.base, rows))
-        if before.few.listening or watched is not None:
-            before = before._replace(few=before.few.on(layers[0]))
-            layers = before.few.beside(layers)
-        if moved := (np.diff(delivered.order) < 0).any():
-            rows = encoding.take(rows, delivered.order)
-        answers, done = [], 0
-        for piece, encoded in self._encode(rows, layers):
-            before = named(before, encoded)
-            if piece.start == 0:
-                after, lesson = delivery.accept(
-                    before._replace(layout=layout), delivered, announced
-                )
-            answers.append(before.answers(encoded))
-            if watched is not None and len(seen := np.flatnonzero(watched[delivered.order[piece]])):
-                table = encoding.take(rows, piece.start + seen)
-                after = observing.absorb(after, table, encoded.part(seen))
-            if (chosen := delivered.chosen[piece]).any():
-                given = answers[-1][0].argmax(1)[chosen]
-                learned, part = encoded.part(chosen), lesson.part(slice(done, done + len(given)))
-                table = encoding.take(rows, piece.start + np.flatnonzero(chosen))
-                after = patcher_state.learn(after, table, learned, part, given)
-                done += len(given)
-        probs, base_probs = _joined(answers, len(before.classes))
+            return self._answer(rows)
+        before = self._state._replace(layout=layout)
+        after, answers = following.follow(before, self.base, rows, delivered, announced, watched)
         if delivered.labels:
-            said, base_said = (values[delivered.chosen].argmax(1) for values in (probs, base_probs))
-            after = patcher_state.review(before, after, lesson.slots, said, base_said, learned)
             weighted = self.class_weight is not None or bool(np.ptp(delivered.sample_weight))
             self._warn(after.audit.doubts(after.classes, after.feedback, weighted), stacklevel=4)
         self._state = after
-        back = np.argsort(delivered.order) if moved else slice(None)
-        return probs[back], base_probs[back]
+        return answers
 
     def _warn(self, doubts: Iterable[tuple[str, str]], stacklevel: int) -> None:
         """Gives each kind of warning once."""
@@ -344,9 +389,3 @@ class Patcher:
             if kind not in self._warned:
                 warnings.warn(text, stacklevel=stacklevel)
                 self._warned |= {kind}
-
-
-def _joined(parts: Sequence[Answers], classes: int) -> Answers:
-    empty = np.zeros((0, classes), np.float32)
-    probs, base_probs = map(np.concatenate, zip(*parts or [(empty, empty)], strict=True))
-    return probs, base_probs

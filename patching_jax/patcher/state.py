@@ -20,6 +20,7 @@ from patching_jax.patcher.audit import Audit
 from patching_jax.patcher.candidates import Candidate, Runner
 from patching_jax.patcher.few_labels import FewLabels
 from patching_jax.patcher.history import Event, Tally
+from patching_jax.patcher.ids import Memory
 from patching_jax.patcher.ordering import Timeline
 from patching_jax.patcher.weighting import Weighting, spare
 from patching_jax.validation import Layout, Rows
@@ -73,6 +74,7 @@ class PatcherState(NamedTuple):
         timeline: Their times.
         audit: What their labels say of the answers.
         few: What rows without labels add.
+        ids: The ids of the rows that have been learned.
         repair: JSON values in which `repair` notes how it reads files, once it has read one.
     """
 
@@ -92,6 +94,7 @@ class PatcherState(NamedTuple):
     timeline: Timeline = Timeline()
     audit: Audit = Audit()
     few: FewLabels = FewLabels()
+    ids: Memory = Memory()
     repair: dict[str, Any] | None = None
 
     @property
@@ -174,7 +177,8 @@ def learn(
         pieces = [slice(*pair) for pair in itertools.pairwise(sorted({0, *ends}))]
     for piece in pieces:
         part, labels = encoded.part(piece), lesson.slots[piece]
-        tally = state.tally.add(answers[piece] == labels, part.probs.argmax(1) == labels)
+        right = answers[piece] == labels, part.probs.argmax(1) == labels
+        tally = state.tally.add(*right, lesson.weights[piece])
         state = _judge(state._replace(tally=tally), part, labels)
         before, state = state, _update(state, part, lesson.part(piece))
         if state.few.listening:
@@ -210,7 +214,7 @@ def roll_back(state: PatcherState) -> PatcherState:
     event = Event("rollback", state.tally.rows, "Rolled back to the base.")
     state = state._replace(weighting=Weighting(state.weighting.class_weight), audit=Audit())
     state = state._replace(candidates=(), step=0, tried=0, reported=0, timeline=Timeline())
-    return state._replace(few=state.few.rolled_back()).noting(event)
+    return state._replace(few=state.few.rolled_back(), ids=Memory()).noting(event)
 
 
 def _judge(state: PatcherState, encoded: Encoded, slots: np.ndarray) -> PatcherState:

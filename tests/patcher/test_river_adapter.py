@@ -1,5 +1,8 @@
+import pickle
+
 import pytest
 
+from patching_jax.bases.function_base import from_function
 from patching_jax.patcher.river_adapter import to_river
 from patching_jax.patcher.shell import Patcher
 
@@ -8,9 +11,8 @@ metrics = pytest.importorskip("river.metrics")
 
 
 def as_dicts(x):
-    """Only the first row has its keys in the base's order."""
-    rows = [{f"x{i}": value for i, value in enumerate(row)} for row in x.tolist()]
-    return [rows[0], *(dict(sorted(row.items())) for row in rows[1:])]
+    """The keys are not in the base's order: x10 comes before x2."""
+    return [dict(sorted((f"x{i}", value) for i, value in enumerate(row))) for row in x.tolist()]
 
 
 @pytest.mark.parametrize(("batch_size", "rows"), [(1, 20), (25, 200)])
@@ -37,3 +39,23 @@ def test_a_bad_row_does_not_spoil_its_batch(blobs):
         model.learn_one({**second, "x3": float("inf")}, y[1])
     model.learn_one(second, y[1])
     assert model.patcher.status().rows == 2
+
+
+def test_waiting_rows_survive_a_pickle_are_flushed_and_are_not_cloned(blobs):
+    x, y = blobs.drifted(7, 0)
+    model = to_river(Patcher(blobs.base(), blobs.names, "ridge"), batch_size=5)
+    for row, label in zip(as_dicts(x), y, strict=True):
+        model.learn_one(row, label)
+    assert pickle.loads(pickle.dumps(model)).flush().flush().patcher.status().rows == 7
+    assert model.patcher.status().rows == 5
+    clone = model.clone().flush()
+    assert (clone.patcher.status().rows, clone.patcher.method, clone.batch_size) == (0, "ridge", 5)
+
+
+def test_keys_that_are_no_positions_keep_one_order():
+    base, row = from_function(lambda x: (x, x)), {"width": 0.9, "height": 0.1}
+    backwards = dict(reversed(row.items()))
+    named, unnamed = to_river(Patcher(base, columns=list(row))), to_river(Patcher(base))
+    with pytest.warns(UserWarning, match="order of this first row"):
+        assert unnamed.predict_one(row) == 0
+    assert [model.predict_one(backwards) for model in (named, unnamed, unnamed.clone())] == [0] * 3

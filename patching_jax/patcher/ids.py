@@ -1,0 +1,90 @@
+"""The ids of the rows that have been learned, so that a label which comes again is passed over."""
+
+import enum
+import hashlib
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from patching_jax.classes import MAX_CLASSES
+from patching_jax.errors import InputError
+
+REMEMBERED = 1_000_000
+_BLOCK = 62_500  # The oldest ids are forgotten this many at a time.
+_SLOT_BITS = np.uint64(MAX_CLASSES - 1)
+
+
+class Passed(enum.IntEnum):
+    """Why a label is passed over."""
+
+    NO = 0
+    REPEATED = 1  # Its id has had that label, earlier or in the same call.
+    CONTRADICTORY = 2  # Its id has had another.
+
+
+class Memory(NamedTuple):
+    """Sorted blocks of uint64, the oldest first. An entry is the `keys` of an id plus its slot."""
+
+    blocks: tuple[np.ndarray, ...] = ()
+
+    def slots(self, keys: np.ndarray) -> np.ndarray:
+        """The class that each of `keys` `[n]` was learned with, or -1."""
+        slots = np.full(len(keys), -1)
+        for block in self.blocks:
+            nearest = block.take(block.searchsorted(keys), mode="clip")
+            found = nearest & ~_SLOT_BITS == keys
+            slots[found] = nearest[found] & _SLOT_BITS
+        return slots
+
+    def add(self, keys: np.ndarray, slots: np.ndarray) -> "Memory":
+        """The memory with further rows, each `[n]`."""
+        blocks, entries = list(self.blocks), keys | slots.astype(np.uint64)
+        while len(entries):
+            last = blocks.pop() if blocks and len(blocks[-1]) < _BLOCK else entries[:0]
+            new, entries = np.split(entries, [_BLOCK - len(last)])
+            blocks.append(np.sort(np.concatenate([last, new]), kind="stable"))
+        return Memory(tuple(blocks[-(REMEMBERED // _BLOCK + 1) :]))
+
+    def stored(self) -> dict[str, np.ndarray]:
+        """Its arrays by name."""
+        return {f"{index:02}": block for index, block in enumerate(self.blocks)}
+
+    @classmethod
+    def restore(cls, arrays: dict[str, np.ndarray]) -> "Memory":
+        """The memory for which `stored` gave `arrays`."""
+        return cls(tuple(arrays[name] for name in sorted(arrays)))
+
+
+def keys(ids: Any, rows: int) -> np.ndarray:
+    """A 54-bit digest `[rows]` of each id as text: 7 is "7", and neither is "007"."""
+    values = np.asarray(ids, dtype=object)
+    if values.shape not in ((rows,), (rows, 1)):
+        raise InputError(f"x has {rows} rows, but ids has the shape {list(values.shape)}.")
+    texts = (_as_text(value, row) for row, value in enumerate(values.ravel()))
+    digests = (hashlib.blake2b(t.encode(errors="surrogatepass"), digest_size=8) for t in texts)
+    return np.frombuffer(b"".join(digest.digest() for digest in digests), "<u8") & ~_SLOT_BITS
+
+
+def passed_over(memory: Memory, keys: np.ndarray, slots: Sequence[int] | np.ndarray) -> np.ndarray:
+    """The `Passed` `[n]` of each labelled row. Labels that disagree within a call all lose."""
+    learned = memory.slots(keys)
+    pairs = np.unique(keys | np.asarray(slots, np.uint64)) & ~_SLOT_BITS
+    disputed = np.isin(keys, pairs[1:][pairs[1:] == pairs[:-1]])
+    contradictory = np.where(learned < 0, disputed, learned != slots)
+    repeated = (learned >= 0) | pd.Index(keys).duplicated()
+    return np.select([contradictory, repeated], [Passed.CONTRADICTORY, Passed.REPEATED], Passed.NO)
+
+
+def _as_text(value: Any, row: int) -> str:
+    if isinstance(value, bytes):
+        value = value.decode(errors="surrogateescape")
+    if np.ndim(value) or pd.isna(value) or value == "":
+        raise InputError(f"ids[{row}] is {value!r}, but every row needs one id.")
+    if isinstance(value, Real) and not isinstance(value, int | np.integer):
+        if not (float(value).is_integer() and abs(value) < 2**53):
+            raise InputError(f"ids[{row}] is the float {value}, which may be rounded. Give text.")
+        return str(int(float(value)))
+    return str(value)
