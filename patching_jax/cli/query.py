@@ -1,7 +1,8 @@
 """Chooses the rows of a file that are most worth labelling, by a saved state.
 
 Fill in the last column of to_label.csv, and give that file to `repair` with the same --state.
-Rows that have a label are passed over, unless all have one.
+Rows that have a label are passed over, unless all have one, and so are those whose id has
+been learned.
 """
 
 from absl import flags
@@ -23,10 +24,9 @@ def run(values: flags.FlagValues) -> None:
     from patching_jax.repair import choose, session, watching
 
     current = watching.preview(session.resume(asked), asked)
-    ids = choose.choose(current, values.budget)
+    ids, count = choose.choose(current, values.budget)
     lines = list(current.stream.notes)
     if earlier := choose.set_aside(path):
         lines.append(f"The earlier {path.name} has labels in it, and is now {earlier}.")
     choose.write_sheet(path, current.stream, ids)
-    count = choose.candidates(current.stream)
     stream_flags.tell([*lines, f"Chose {len(ids):,} of {count:,} rows, best first: {path}"])

@@ -5,6 +5,7 @@ base is trained on --train, or on the first 10% of the stream. If --state exists
 Rows without a label are observed: they can raise an alarm, and make each label go further.
 """
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ _FILES = (
     "results.csv",
     "curves.csv",
     "config.json",
+    "verdict.json",
     "report.html",
 )
 _TITLES = {
@@ -35,6 +37,9 @@ def define(values: flags.FlagValues) -> None:
     own: dict[str, Any] = {"flag_values": values}
     state_help = f"The state to carry on, or to create. By default a new one, {_STATE} in --out."
     stream_flags.define(values, "repair", state_help)
+    flags.DEFINE_multi_string(
+        "labels", [], "A table of ids and labels, for any of the rows and in any order.", **own
+    )
     flags.DEFINE_integer("batch_size", 50, "Rows between deliveries of labels.", 1, **own)
     flags.DEFINE_string("time_column", None, "Numbers or dates that put the rows in order.", **own)
     flags.DEFINE_string("weight_column", None, "How much each row counts in learning.", **own)
@@ -85,14 +90,15 @@ def run(values: flags.FlagValues) -> None:
         values,
         Path(values.out) / _STATE,
         train=stream_flags.as_path(values.train),
+        labels=[Path(path).expanduser() for path in values.labels if path],
         class_weight=stream_flags.class_weight(values.class_weight),
         **{name: values[name].value for name in own},
     )
     out = stream_flags.output_directory(values, asked, _FILES)
 
     from patching_jax.repair import follow, session, sheets, watching
-    from patching_jax.report import outputs, repair
-    from patching_jax.storage import state
+    from patching_jax.report import outputs, repair, scorecard
+    from patching_jax.storage import atomic, state
 
     with state.sole_writer(asked.state):
         if values.state and asked.state.exists():
@@ -102,7 +108,7 @@ def run(values: flags.FlagValues) -> None:
         current = watching.prepare(current, asked)
         predictions = out / "predictions.csv"
         card = follow.follow(current, values.batch_size, predictions, bool(asked.reference))
-        with sheets.writing(out / "events.csv", repair.Finding._fields) as write:
+        with sheets.writing(out / "events.csv", scorecard.Finding._fields) as write:
             write(card.events)
         notes = [current.origin, *current.notes, *current.patcher.notes.values()]
         used = {
@@ -113,8 +119,10 @@ def run(values: flags.FlagValues) -> None:
         config = {"verb": "repair", **values.flag_values_dict(), **used, "notes": notes}
         tables = follow.tables(card, current.patcher.seed)
         outputs.write_results(out, tables, config, repair.render(asked.stream.name, card, notes))
+        atomic.write(out / "verdict.json", json.dumps(card.verdict.to_json(), indent=2) + "\n")
         # The state goes last: if anything fails before, the same command can be run again.
-        current.patcher.save_after(current.stream.digest, asked.state)
+        idle = follow.PASSED_OVER in current.patcher.notes and not card.labelled.any()
+        current.patcher.save_after(None if idle else current.stream.digest, asked.state)
     shown = {name: title for name, title in _TITLES.items() if name in tables["results"]}
     lines = [
         (row["method"], *(f"{row[name]:.{3 if name == 'log_loss' else 1}f}" for name in shown))
@@ -129,6 +137,7 @@ def run(values: flags.FlagValues) -> None:
             *notes,
             *(scored if card.labelled.any() else [repair.headline(card)]),
             f"\n{repair.count_events(card.findings)}",
+            card.verdict.sentence,
             f"Report: {out / 'report.html'}",
             f"Carry on with --state={asked.state}",
         ]

@@ -52,6 +52,13 @@ def define(values: flags.FlagValues, verb: str, state_help: str) -> None:
         "state's, or one named label, class or target, or the last.",
         **own,
     )
+    flags.DEFINE_string(
+        "id_column",
+        None,
+        "The column with each row's id, which is text and no feature. Results carry it, and a row "
+        "whose id has been learned is not learned again. By default the state's.",
+        **own,
+    )
     flags.DEFINE_boolean("header", None, "Whether a CSV file has a header, if in doubt.", **own)
     flags.DEFINE_string("separator", None, "One character, tab or space, if in doubt.", **own)
     flags.DEFINE_enum("decimal", None, [".", ","], "The decimal mark, if in doubt.", **own)
@@ -84,6 +91,8 @@ def settings(values: flags.FlagValues, state: Path | None = None, **more: Any) -
         encoding=values.encoding,
         time_column=more.pop("time_column", None),
         weight_column=more.pop("weight_column", None),
+        id_column=values.id_column,
+        labels=more.pop("labels", ()),
     )
     path = as_path(values.state) or Path(state or "")
     if path.is_dir():
@@ -118,7 +127,7 @@ def output_directory(values: flags.FlagValues, asked: Settings, files: Iterable[
     """Creates `--out`, and refuses it if one of the `files` to be written there is an input."""
     out = command.output_directory(values.out)
     paths = asked.stream, asked.state, asked.model, asked.train, asked.reference
-    inputs = {path.resolve() for path in paths if path}
+    inputs = {path.resolve() for path in (*paths, *asked.options.labels) if path}
     for name in files:
         if (out / name).resolve() in inputs:
             raise InputError(f"{out / name} would be overwritten by a result. Name another --out.")

@@ -1,5 +1,6 @@
 """Turns the cells of a table into features, by a schema that may stem from another file."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -9,15 +10,16 @@ import pandas as pd
 from patching_jax.errors import InputError
 from patching_jax.files import cells
 from patching_jax.files.rows import UNLABELLED, Records
-from patching_jax.files.schema import Schema, find, locate, missing
+from patching_jax.files.schema import Schema, find, id_position, ids, locate, missing
 from patching_jax.files.table import LABEL_NAMES, Chunk, Table
 
 
 class Match(NamedTuple):
-    """Where a table has each feature of a schema, and its labels."""
+    """Where a table has each feature of a schema, its labels and its ids."""
 
     features: list[int]
     label: int | None
+    key: int | None = None
 
 
 def match(table: Table, schema: Schema, label_column: str | None = None) -> Match:
@@ -27,8 +29,8 @@ def match(table: Table, schema: Schema, label_column: str | None = None) -> Matc
             f"{table.path} holds probabilities for the classes {list(table.base_classes)}, but the "
             f"state was made from a file that held them for {list(schema.base_classes)}."
         )
-    label = None
-    if label_column and not table.row_shape:
+    label = table.label
+    if label is None and label_column and not table.row_shape:
         label = find(table, label_column, "--label_column")
     if not table.named or (not schema.named and missing(table, schema.names)):
         return _by_position(table, schema, label)
@@ -43,6 +45,22 @@ def match(table: Table, schema: Schema, label_column: str | None = None) -> Matc
     return Match(features, label)
 
 
+def with_ids(found: Match, table: Table, id_column: str | None) -> Match:
+    """`found` with the column of ids, if `table` has it. Only a stream must, and not `--train`."""
+    if id_column is None:
+        return found
+    with contextlib.suppress(InputError):
+        found = found._replace(key=id_position(table, id_column))
+    if found.key in found.features:
+        raise InputError(
+            f"The column {id_column!r} is one of the model's features, and ids never are. Name "
+            "another in --id_column, or start a new --state."
+        )
+    if found.key is not None and found.key == found.label:
+        raise InputError(f"--id_column={id_column} is the column of labels.")
+    return found
+
+
 def encode(table: Table, schema: Schema, found: Match) -> Iterator[Records]:
     """The rows of `table`, with the schema's features in the schema's order."""
     start = 0
@@ -50,7 +68,8 @@ def encode(table: Table, schema: Schema, found: Match) -> Iterator[Records]:
         count = len(chunk.cells)
         x, filled = _features(table, schema, chunk, found.features)
         x = x.reshape(count, *schema.row_shape or (-1,))
-        yield Records(x, labels(chunk, found.label), np.arange(start, start + count), filled)
+        keys = np.full(count, "", object) if found.key is None else ids(table, chunk, found.key)
+        yield Records(x, labels(chunk, found.label), np.arange(start, start + count), filled, keys)
         start += count
 
 

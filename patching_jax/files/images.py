@@ -82,6 +82,7 @@ def read_images(
                 np.array([labels[name] for name in some], dtype=object),
                 np.array(some, dtype=object),
                 np.zeros(len(some), int),
+                np.array(some, dtype=object),
             )
 
 

@@ -16,12 +16,14 @@ class Records(NamedTuple):
         labels: `[n]` objects, the name of each row's class or `UNLABELLED`.
         ids: `[n]`, each row's position in its file from 0, or each image's path.
         filled: `[n]`, how many of each row's features are empty cells.
+        keys: `[n]` objects, each row's id: its cell in the column of ids or "", or an image's path.
     """
 
     x: np.ndarray
     labels: np.ndarray
     ids: np.ndarray
     filled: np.ndarray
+    keys: np.ndarray
 
     @property
     def size(self) -> int:

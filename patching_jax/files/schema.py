@@ -14,7 +14,7 @@ import numpy as np
 from patching_jax import validation
 from patching_jax.errors import InputError, check_choice
 from patching_jax.files import cells, limits, one_hot
-from patching_jax.files.table import LABEL_NAMES, Options, Table
+from patching_jax.files.table import LABEL_NAMES, Chunk, Options, Table
 
 SAMPLE_ROWS = 10_000
 MAX_CATEGORIES = 256
@@ -175,6 +175,22 @@ def find(table: Table, wanted: str, flag: str) -> int:
     )
 
 
+def id_position(table: Table, name: str | None) -> int:
+    """The position of the column of ids that `--id_column` names."""
+    if table.row_shape:
+        raise InputError(f"--id_column is for tables and images, and {table.path} holds arrays.")
+    return find(table, name or "", "--id_column")
+
+
+def ids(table: Table, chunk: Chunk, column: int) -> np.ndarray:
+    """The ids `[n]` in `column`, as text: 007 is not 7, and NA is an id."""
+    raw = chunk.cells[:, column].tolist()
+    texts = [cells.unguarded(c.strip()) if isinstance(c, str) else cells.name(c) for c in raw]
+    if "" in texts:
+        raise InputError(f"{table.where(chunk.places[texts.index('')], column)}: the id is empty.")
+    return np.array(texts, dtype=object)
+
+
 def locate(table: Table, names: Sequence[str]) -> list[int]:
     """The positions of the columns `names`, all of which a model needs."""
     if absent := missing(table, names):
@@ -225,7 +241,7 @@ def _roles(
     ignored = {find(table, name, "--ignore_columns") for name in options.ignore_columns}
     asked = {find(table, name, "--categorical_columns") for name in options.categorical_columns}
     aside = {index for index, name in enumerate(table.names) if name in table.aside} - asked
-    for name in filter(None, (options.time_column, options.weight_column)):
+    for name in filter(None, (options.time_column, options.weight_column, options.id_column)):
         with contextlib.suppress(InputError):  # Only the stream must have them, not --train.
             ignored.add(find(table, name, "a flag"))
     free = sorted(set(range(len(table.names))) - ignored - aside)
@@ -240,7 +256,9 @@ def _roles(
     known, others = by_name(table), sorted(set(free) - set(fixed))
     usual = [known[name] for name in LABEL_NAMES if known.get(name) in others]
     label: int | None = None
-    if options.label_column:
+    if table.label is not None:
+        label = table.label
+    elif options.label_column:
         label = find(table, options.label_column, "--label_column")
     elif usual or (others and (fixed or len(free) != count)):
         label = usual[0] if usual else others[-1]

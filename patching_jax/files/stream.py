@@ -14,7 +14,7 @@ import pandas as pd
 
 from patching_jax.classes import MAX_CLASSES
 from patching_jax.errors import InputError
-from patching_jax.files import cells, encode, formats, images
+from patching_jax.files import cells, encode, formats, images, join
 from patching_jax.files.depth import Levels
 from patching_jax.files.rows import UNLABELLED, Records
 from patching_jax.files.schema import Reading, Schema, are_ids, infer
@@ -51,6 +51,7 @@ class Stream:
         times: The time of each row of the file, once a column has been named for it.
         weights: `[n]`, likewise its weight.
         order: `[n]`, the file's rows as `rows` gives them, if that is not the file's own order.
+        id_column: The name of the rows' ids, if they have any.
     """
 
     path: Path
@@ -66,6 +67,7 @@ class Stream:
     times: Times | None = None
     weights: np.ndarray | None = None
     order: np.ndarray | None = None
+    id_column: str | None = None
 
     @property
     def size(self) -> int:
@@ -101,12 +103,14 @@ def open_rows(
     if formats.holds_images(path):
         raise InputError(f"{path} is a folder or a zip of images, but the model takes a table.")
     names = known.names if isinstance(known, Schema) else known
-    expected = names if isinstance(names, Sequence) else filter(None, [options.label_column])
-    table = formats.open_table(path, options, list(expected))
+    label = known.label if isinstance(known, Schema) else None
+    table = open_table(path, options, names if isinstance(names, Sequence) else (), label)
     schema = (
         known if isinstance(known, Schema) else infer(table, options, known, False, reading, dtypes)
     )
-    found = encode.match(table, schema, options.label_column)
+    found = encode.with_ids(
+        encode.match(table, schema, options.label_column), table, options.id_column
+    )
     rows = functools.partial(encode.encode, table, schema, found)
     source = "" if found.label is None else f" in column {table.names[found.label]!r}"
     counts: collections.Counter[str] = collections.Counter()
@@ -125,13 +129,28 @@ def open_rows(
         notes.append(_EMPTY[schema.reading].format(f"{empty:,} empty feature cells of {path.name}"))
     if not isinstance(known, Schema):
         notes += _guesses(path, schema, options, counts)
-    return Stream(
-        path, rows, schema, counts, digest.hexdigest(), tuple(notes), table, found.label, gaps=gaps
+    stream = Stream(
+        path, rows, schema, counts, digest.hexdigest(), tuple(notes), table, found.label
     )
+    id_column = None if found.key is None else table.names[found.key]
+    return dataclasses.replace(stream, gaps=gaps, id_column=id_column)
+
+
+def open_table(
+    path: Path, options: Options, features: Sequence[str], label: str | None = None
+) -> Table:
+    """A file that should have the `features`, with any files of labels, once called `label`."""
+    named = options.id_column if options.labels else options.label_column
+    table = formats.open_table(path, options, list(features or filter(None, [named])))
+    return join.with_labels(table, options, label) if options.labels else table
 
 
 def open_images(
-    path: Path, shape: ImageShape, seed: int | None, known: Levels | None = None
+    path: Path,
+    shape: ImageShape,
+    seed: int | None,
+    known: Levels | None = None,
+    options: Options | None = None,
 ) -> Stream:
     """Opens a folder or zip of images, shuffled by `seed`, or else in the order of their paths.
 
@@ -140,6 +159,11 @@ def open_images(
     if not formats.holds_images(path):
         raise InputError(f"{path} is not a folder or a zip of images, which the model takes.")
     labels, levels, notes = images.survey(path, known or {})
+    id_column = options.id_column if options else None
+    if options and options.labels:
+        joined = join.join(path, labels, options, id_column or "", None)
+        labels = dict(zip(labels, joined.names[joined.codes], strict=True))
+        notes += joined.notes
     digest = hashlib.sha256(repr((str(path.resolve()), labels)).encode()).hexdigest()
     if seed is not None:
         pairs = list(labels.items())
@@ -147,9 +171,8 @@ def open_images(
     counts = collections.Counter(labels.values())
     _check_classes(path, counts, " among its folders")
     rows = functools.partial(images.read_images, path, labels, shape, levels)
-    return Stream(path, rows, shape, counts, digest, tuple(notes), levels=levels).noting(
-        *look_alikes(counts)
-    )
+    notes += look_alikes(counts)
+    return Stream(path, rows, shape, counts, digest, (*notes,), levels=levels, id_column=id_column)
 
 
 def look_alikes(labels: Iterable[str]) -> Iterator[str]:

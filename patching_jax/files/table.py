@@ -23,6 +23,7 @@ class Options:
     """What the user has said about a file. Whatever is left out is worked out from the file.
 
     Columns are given by name, or by position from 0; negative positions count from the end.
+    If there are files of `labels`, `label_column` is a column of theirs.
     """
 
     label_column: str | None = None
@@ -34,6 +35,12 @@ class Options:
     encoding: str | None = None
     time_column: str | None = None
     weight_column: str | None = None
+    id_column: str | None = None
+    labels: Sequence[Path] = ()
+
+    def for_other_rows(self) -> "Options":
+        """The options for a file beside the stream, which holds its own labels."""
+        return dataclasses.replace(self, labels=())
 
 
 class Chunk(NamedTuple):
@@ -71,6 +78,7 @@ class Table:
         row_shape: The shape of a row, in a format of arrays. Its labels are not among the columns.
         base_classes: If the last columns are a base's probabilities, the class of each.
         notes: What the user should know about how the file was read.
+        label: The position of the labels, if they were joined to it.
     """
 
     path: Path
@@ -87,6 +95,7 @@ class Table:
     row_shape: tuple[int, ...] | None = None
     base_classes: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    label: int | None = None
 
     def __post_init__(self) -> None:
         limits.check_width(self.path, len(self.names) - len(self.base_classes))

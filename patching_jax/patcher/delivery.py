@@ -11,6 +11,8 @@ from patching_jax.patcher import ids, ordering, weighting
 from patching_jax.patcher.state import Lesson, PatcherState, add_classes
 from patching_jax.times import Times, check_times
 
+CONTRADICTED = "contradictory ids"
+
 
 class Delivery(NamedTuple):
     """`n` rows, of which `m` are to be learned.
@@ -41,7 +43,7 @@ class Delivery(NamedTuple):
         """Warnings, each with its kind."""
         (rows,) = np.nonzero(self.passed == ids.Passed.CONTRADICTORY)
         text = "An id has had two different labels, so row {} and any like it were passed over."
-        return [("contradictory ids", text.format(row)) for row in rows[:1]]
+        return [(CONTRADICTED, text.format(row)) for row in rows[:1]]
 
 
 def spelled(state: PatcherState, labels: Sequence[Label]) -> list[Label]:

@@ -36,7 +36,10 @@ class RiverPatcher(base.Classifier):
         """One that has learned nothing, unless it is to `include_attributes`."""
         if include_attributes:
             return super().clone(new_params, include_attributes)
-        params = {"patcher": self.patcher.__sklearn_clone__(), "batch_size": self.batch_size}
+        params: dict[str, Any] = {
+            "patcher": self.patcher.__sklearn_clone__(),
+            "batch_size": self.batch_size,
+        }
         clone = type(self)(**params | (new_params or {}))
         clone._columns = clone._columns or self._columns
         return clone

@@ -70,9 +70,15 @@ class Patcher(Estimator):
         feedback: str = "sample",
         trust_unlabelled: bool = False,
     ) -> None:
-        self._params = {"classes": classes, "method": method, "seed": seed, "columns": columns}
-        self._params |= {"class_weight": class_weight, "feedback": feedback}
-        self._params |= {"trust_unlabelled": trust_unlabelled}
+        self._params: dict[str, Any] = {
+            "classes": classes,
+            "method": method,
+            "seed": seed,
+            "columns": columns,
+            "class_weight": class_weight,
+            "feedback": feedback,
+            "trust_unlabelled": trust_unlabelled,
+        }
         wrapped = as_base(base)
         check_choice("method", method, FOR_PATCHER)
         if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**31:

@@ -28,7 +28,8 @@ def answer(session: Session, predictions: Path) -> Answers:
     counts: collections.Counter[str] = collections.Counter()
     changed = right = 0
     blocks = rows.batches(stream.rows(), _BLOCK_ROWS)
-    with sheets.predictions(predictions, session.patcher.names, bool(stream.classes)) as write:
+    header = session.patcher.names, bool(stream.classes), stream.id_column
+    with sheets.predictions(predictions, *header) as write:
         for block in progress.track(blocks, "answering", -(-stream.size // _BLOCK_ROWS)):
             probs, base_probs = session.patcher.answer(block)
             write(block, probs, base_probs)

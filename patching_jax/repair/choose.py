@@ -19,29 +19,31 @@ from patching_jax.repair.session import Session
 _LEAST_BLOCK_ROWS = 2048
 
 
-def candidates(stream: Stream) -> int:
-    """How many rows can be chosen: those without a label, or all if each has one."""
-    return stream.counts[rows.UNLABELLED] or stream.size
+def choose(session: Session, budget: int) -> tuple[np.ndarray, int]:
+    """The ids of exactly `budget` rows, best first, and how many rows were on offer.
 
-
-def choose(session: Session, budget: int) -> np.ndarray:
-    """The ids of exactly `budget` rows, best first. The best so far compete with each new block."""
-    stream = session.stream
-    if budget > candidates(stream):
-        which = " without a label" if candidates(stream) < stream.size else ""
-        raise InputError(
-            f"--budget is {budget:,}, but {stream.path} has {candidates(stream):,} rows{which}."
-        )
+    Those are the rows without a label, or all if each has one, less any whose id has been learned.
+    The best so far compete with each new block.
+    """
+    stream, patcher = session.stream, session.patcher
     skip_labelled = bool(stream.counts[rows.UNLABELLED])
-    chunks = (chunk.take(~(chunk.labelled & skip_labelled)) for chunk in stream.rows())
+
+    def offered() -> Iterator[rows.Records]:
+        for chunk in stream.rows():
+            yield chunk.take(~((chunk.labelled & skip_labelled) | patcher.knows(chunk, stream)))
+
+    count = stream.counts[rows.UNLABELLED] or stream.size
+    if patcher.knows_ids(stream):
+        count = sum(chunk.size for chunk in offered())
+    if budget > count:
+        which = " without a label" if count < stream.size else ""
+        raise InputError(f"--budget is {budget:,}, but {stream.path} has {count:,} rows{which}.")
     size = max(_LEAST_BLOCK_ROWS, 2 * budget)
     best: list[rows.Records] = []
-    for block in progress.track(
-        rows.batches(chunks, size), "choosing", -(-candidates(stream) // size)
-    ):
+    for block in progress.track(rows.batches(offered(), size), "choosing", -(-count // size)):
         pool = rows.join([*best, block])
-        best = [pool.take(np.asarray(session.patcher.query(session.patcher.rows(pool), budget)))]
-    return best[0].ids
+        best = [pool.take(np.asarray(patcher.query(patcher.rows(pool), budget)))]
+    return best[0].ids, count
 
 
 def write_sheet(path: Path, stream: Stream, ids: np.ndarray) -> None:
@@ -49,8 +51,11 @@ def write_sheet(path: Path, stream: Stream, ids: np.ndarray) -> None:
     table = stream.table
     label = (stream.layout.label if isinstance(stream.layout, Schema) else None) or "label"
     if table is None or table.row_shape:
-        with sheets.writing(path, ["row", label]) as write:
-            write([row, ""] for row in ids.tolist())
+        names = list(
+            dict.fromkeys(["row", stream.id_column or "row"])
+        )  # An image's id is its path.
+        with sheets.writing(path, [*names, label]) as write:
+            write([*[row] * len(names), ""] for row in ids.tolist())
         return
     kept = [index for index in range(len(table.names)) if index != stream.label]
     names = [table.names[index] for index in kept]

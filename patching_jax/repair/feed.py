@@ -34,6 +34,7 @@ class Feed:
         levels: What is black and what is white in images of more than 8 bits.
         time_column: The column of a table that says when each row was answered.
         weight_column: The one that says how much it counts.
+        id_column: The one that has its id.
     """
 
     layout: stream.ImageShape | Schema
@@ -42,6 +43,7 @@ class Feed:
     levels: Levels | None = None
     time_column: str | None = None
     weight_column: str | None = None
+    id_column: str | None = None
 
     @property
     def columns(self) -> tuple[str, ...] | None:
@@ -53,7 +55,7 @@ class Feed:
         """Opens a file of such rows. Images have no order in time, so a `seed` shuffles them."""
         if isinstance(self.layout, Schema):
             return stream.open_rows(path, options, self.layout)
-        return stream.open_images(path, self.layout, seed, self.levels)
+        return stream.open_images(path, self.layout, seed, self.levels, options)
 
     def __call__(self, x: np.ndarray, names: Sequence[str] | None) -> np.ndarray | pd.DataFrame:
         """`Records.x` as the base takes it, whose `names` for the columns may not be the file's."""

@@ -12,7 +12,7 @@ from patching_jax.classes import in_order
 from patching_jax.errors import InputError
 from patching_jax.files import cells, formats, schema
 from patching_jax.files.schema import Schema
-from patching_jax.files.stream import Stream, open_rows
+from patching_jax.files.stream import Stream, open_rows, open_table
 from patching_jax.files.table import positions
 from patching_jax.repair.feed import Feed
 from patching_jax.repair.settings import Settings
@@ -90,7 +90,7 @@ def name_outputs(
 
 def _text_column(model: Base, settings: Settings) -> str:
     """The column for a model that takes one text a row: that of its input's name, or the only."""
-    table = formats.open_table(settings.stream, settings.options, list(model.input_dtypes))
+    table = open_table(settings.stream, settings.options, list(model.input_dtypes))
     if model.input_dtypes and not schema.missing(table, list(model.input_dtypes)):
         return next(iter(model.input_dtypes))
     columns = schema.infer(table, settings.options, reading="exact").columns

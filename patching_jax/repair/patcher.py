@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,13 +15,30 @@ from patching_jax.files import cells
 from patching_jax.files.rows import Records
 from patching_jax.files.schema import Schema
 from patching_jax.files.stream import Stream
-from patching_jax.patcher import delivery, observing
+from patching_jax.patcher import delivery, ids, observing
 from patching_jax.patcher.shell import Patcher
 from patching_jax.patcher.state import Answers, PatcherState
 from patching_jax.repair import given
 from patching_jax.repair.feed import Feed
+from patching_jax.report import verdict
 
 _REMEMBERED_STREAMS = 32
+
+
+class Followed(NamedTuple):
+    """What became of a batch of `n` rows.
+
+    Attributes:
+        answers: The patcher's probabilities and the base's, each `[n, c]`.
+        learned: The indices of the rows that were learned, in that order.
+        observed: `[n]` bool.
+        passed: `[n]`, the `ids.Passed` of each row.
+    """
+
+    answers: Answers
+    learned: np.ndarray
+    observed: np.ndarray
+    passed: np.ndarray
 
 
 class FilePatcher(Patcher):
@@ -101,31 +118,48 @@ class FilePatcher(Patcher):
         """Its probabilities and the base's, each `[n, c]`."""
         return self._answer(self.rows(batch))
 
-    def follow(
-        self, batch: Records, stream: Stream, watched: np.ndarray | None = None
-    ) -> tuple[Answers, np.ndarray]:
-        """`answer`, and then learns, and observes the rows `watched` `[n]`.
+    def knows(self, batch: Records, stream: Stream) -> np.ndarray:
+        """`[n]` bool, the rows whose ids have been learned."""
+        if not self.knows_ids(stream):
+            return np.zeros(batch.size, bool)
+        return self._state.ids.slots(ids.keys(batch.keys, batch.size)) >= 0
 
-        Also gives the indices of the rows learned, in that order.
-        """
+    def knows_ids(self, stream: Stream) -> bool:
+        """Whether rows of `stream` could be told to have been learned."""
+        return bool(stream.id_column and self._state.ids.blocks)
+
+    def judged(self, flattered: bool) -> verdict.Verdict:
+        """The verdict on the latest rows that it has learned, since any rollback."""
+        tally = self._state.tally
+        since = max((event.row for event in self.events_ if event.kind == "rollback"), default=0)
+        rows = slice(max(len(tally.recent) - (tally.rows - since), 0), None)
+        return verdict.judge(
+            tally.recent[rows], tally.weights[rows], self._state.patched, flattered
+        )
+
+    def follow(self, batch: Records, stream: Stream, watched: np.ndarray | None = None) -> Followed:
+        """`answer`, and then learns, and observes the rows `watched` `[n]`."""
         rows, layout = validation.check_rows(self.rows(batch), self._state.layout)
         labels = self._as_labels(batch.labels[batch.labelled].tolist())
         weights = None if stream.weights is None else stream.weights[batch.ids]
         times = stream.times and stream.times._replace(values=stream.times.values[batch.ids])
-        delivered = delivery.check(self._state, batch.labelled, labels, weights, times)
+        keys = batch.keys if stream.id_column else None
+        delivered = delivery.check(self._state, batch.labelled, labels, weights, times, keys)
         if delivered.shuffled:
             self.notes["sorted"] = "Batches that were sorted by class were taken as unordered."
-        if len(delivered.labels) < len(labels):
+        if len(delivered.labels) + np.count_nonzero(delivered.passed) < len(labels):
             self.notes["left out"] = (
                 "Rows of weight 0, or from before the last change, were scored but not learned."
             )
-        watched = watched if watched is not None and watched.any() else None
-        answers = self._follow(rows, layout, delivered, watched=watched)
-        return answers, delivered.order[delivered.chosen]
+        # One learned id shows that the batch has been here, and was observed then.
+        if watched is None or self.knows(batch, stream).any():
+            watched = np.zeros(batch.size, bool)
+        answers = self._follow(rows, layout, delivered, watched=watched if watched.any() else None)
+        return Followed(answers, delivered.order[delivered.chosen], watched, delivered.passed)
 
-    def save_after(self, digest: str, path: Path) -> None:
-        """Stores the model, and what later files need to be read like the one with `digest`."""
-        followed = [*self.followed, digest][-_REMEMBERED_STREAMS:]
+    def save_after(self, digest: str | None, path: Path) -> None:
+        """Stores the model, how its files are read, and the `digest` of one that taught it."""
+        followed = [*self.followed, *filter(None, [digest])][-_REMEMBERED_STREAMS:]
         self._state = self._state._replace(
             repair={"feed": self.feed.to_json(), "followed": followed}
         )
@@ -140,7 +174,8 @@ class FilePatcher(Patcher):
 
     def _warn(self, doubts: Iterable[tuple[str, str]], stacklevel: int) -> None:
         for kind, text in doubts:
-            self.notes.setdefault(kind, f"Warning: {text}")
+            if kind != delivery.CONTRADICTED:  # `follow` counts those.
+                self.notes.setdefault(kind, f"Warning: {text}")
 
     @staticmethod
     def _missing_base(path: Path, state: PatcherState) -> Base:

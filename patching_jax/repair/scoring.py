@@ -1,64 +1,61 @@
 """The scores of the base and of the repaired model, gathered batch by batch."""
 
-import array
-from collections.abc import Sequence
-
 import numpy as np
 from scipy.special import logit
 
-from patching_jax.report.repair import Finding, Scorecard
+from patching_jax.report.scorecard import Scores
 
 # A class that is yet to be learned has the probability 0, and must not make the loss infinite.
 LEAST_PROBABILITY = 1e-4
 # For the AUC, scores are counted in steps of their logit, so memory does not grow with the rows.
-_LARGEST_LOGIT, _STEPS = 24, 2**16
+_LARGEST_LOGIT, _STEPS, _LEAST_STEPS = 24, 2**16, 2**10
+_BINS = 10
+_METHODS = np.arange(2)[:, None]
 
 
 class Tally:
-    """Counts for two methods, the base first."""
+    """Counts for two methods, the base first, on `classes` classes."""
 
-    def __init__(self, classes: Sequence[str]) -> None:
-        self._classes = classes
-        self._confusion = np.zeros((2, len(classes), len(classes)), np.int64)
+    def __init__(self, classes: int) -> None:
+        self._confusion = np.zeros((2, classes, classes), np.int64)
+        self._flips = np.zeros((2, classes), np.int64)
         self._loss = np.zeros(2)
-        self._batches = array.array("q")
-        self._ranked = np.zeros((2, 2, _STEPS + 1), np.int64)
+        self._bins = np.zeros((2, _BINS, 3))
+        # Each class is ranked against the rest; of two, that is the same ranking twice.
+        self._ranks = np.arange(classes)[1 if classes == 2 else 0 :]
+        steps = max(_STEPS // len(self._ranks), _LEAST_STEPS)
+        self._ranked = np.zeros((2, len(self._ranks), 2, steps + 1), np.int64)
 
-    @property
-    def rows(self) -> int:
-        """The rows scored so far."""
-        return int(self._confusion[0].sum())
-
-    def add(self, size: int, truth: np.ndarray, probs: np.ndarray) -> None:
-        """Scores a batch of `size` rows by its labels `truth` `[n]` and `probs` `[2, n, c]`."""
-        answers = probs.argmax(axis=2)
-        np.add.at(self._confusion, (np.arange(2)[:, None], truth, answers), 1)
+    def add(self, truth: np.ndarray, probs: np.ndarray) -> "Tally":
+        """Scores rows by their labels `truth` `[n]` and `probs` `[2, n, c]`."""
+        answers, probs = probs.argmax(axis=2), probs.astype(np.float64).clip(0, 1)
+        right = answers == truth
+        np.add.at(self._confusion, (_METHODS, truth, answers), 1)
+        np.add.at(self._flips, (_METHODS, truth), right & ~right[::-1])
         self._loss -= np.log(probs[:, np.arange(len(truth)), truth].clip(LEAST_PROBABILITY)).sum(1)
-        self._batches.extend([size, len(truth), *(answers == truth).sum(axis=1)])
-        if len(self._classes) == 2:
-            level = (logit(probs[:, :, 1].clip(0, 1)) / _LARGEST_LOGIT).clip(-1, 1)
-            steps = ((level + 1) * _STEPS / 2).astype(int)
-            np.add.at(self._ranked, (np.arange(2)[:, None], truth, steps), 1)
+        said, came = (probs[..., 1], truth) if probs.shape[2] == 2 else (probs.max(axis=2), right)
+        counted = np.stack(np.broadcast_arrays(1, said, came), axis=2)
+        np.add.at(self._bins, (_METHODS, (said * _BINS).astype(int).clip(max=_BINS - 1)), counted)
+        level = (logit(probs[..., self._ranks]) / _LARGEST_LOGIT).clip(-1, 1)
+        steps = ((level + 1) * (self._ranked.shape[3] - 1) / 2).astype(int)
+        member = (truth[:, None] == self._ranks).astype(int)
+        np.add.at(self._ranked, (_METHODS[..., None], range(len(self._ranks)), member, steps), 1)
+        return self
 
-    def card(
-        self,
-        methods: tuple[str, str],
-        start: int,
-        findings: Sequence[Finding],
-        order: np.ndarray | None,
-    ) -> Scorecard:
-        """The result of batches that began at the stream's position `start`."""
-        sizes, labelled, *hits = np.array(self._batches).reshape(-1, 4).T
+    def scores(self) -> Scores:
+        """The scores so far; NaN where there are no rows for one."""
         totals = self._confusion[0].sum(axis=1)
-        (present,) = np.nonzero(totals)
+        rows, (present,) = totals.sum() or np.nan, np.nonzero(totals)
         recalls = self._confusion[:, present, present] / totals[present]
-        scores = {
-            "log_loss": self._loss / (self.rows or np.nan),
-            "balanced_acc": 100 * recalls.sum(1) / (len(present) or np.nan),
+        others, members = np.moveaxis(self._ranked, 2, 0)
+        in_order = (members * (others.cumsum(axis=2) - others / 2)).sum(axis=2)
+        pairs = (totals * (totals.sum() - totals))[self._ranks]
+        aucs = in_order[:, pairs > 0] / pairs[pairs > 0]
+        values = {
+            "accuracy": 100 * self._confusion.trace(axis1=1, axis2=2) / rows,
+            "balanced_acc": 100 * recalls.sum(axis=1) / (len(present) or np.nan),
+            "auc": 100 * aucs.sum(axis=1) / (aucs.shape[1] or np.nan),
+            "log_loss": self._loss / rows,
+            "calibration": 100 * np.abs(self._bins[..., 1] - self._bins[..., 2]).sum(axis=1) / rows,
         }
-        if len(self._classes) == 2:
-            first, second = self._ranked.swapaxes(0, 1)
-            in_order = (second * (first.cumsum(axis=1) - first / 2)).sum(axis=1)
-            scores["auc"] = 100 * in_order / (totals.prod() or np.nan)
-        counts = start + sizes.cumsum(), labelled, np.stack(hits)
-        return Scorecard(methods, *counts, self._classes, self._confusion, findings, scores, order)
+        return Scores(values, self._confusion, self._flips, self._bins)

@@ -8,10 +8,10 @@ from patching_jax import validation
 from patching_jax.bases import encoding
 from patching_jax.bases.protocol import Base
 from patching_jax.errors import InputError, check_choice
-from patching_jax.files import cells, formats, rows
+from patching_jax.files import cells, formats, rows, schema
 from patching_jax.files.schema import Schema
 from patching_jax.files.stream import Stream, look_alikes, open_rows
-from patching_jax.files.table import positions
+from patching_jax.files.table import Options, positions
 from patching_jax.methods import FOR_PATCHER
 from patching_jax.patcher import file as patcher_file
 from patching_jax.repair import given, models, sequence, trained
@@ -32,6 +32,7 @@ class Session:
         origin: Where the base or the state came from, as a sentence.
         notes: What the user should know besides.
         start: How many of the stream's first rows went into training the base.
+        reference: Rows of the file that `--reference` names.
     """
 
     patcher: FilePatcher
@@ -39,12 +40,14 @@ class Session:
     origin: str
     notes: tuple[str, ...]
     start: int = 0
+    reference: rows.Records | None = None
 
 
 def begin(settings: Settings) -> Session:
     """Starts a new state on the user's model, on its stored outputs, or on a base trained here."""
     check_choice("method", settings.method or "auto", FOR_PATCHER)
     _spare_history(settings.state)
+    _require_id_column(settings.options)
     if settings.model:
         if settings.train:
             raise InputError("--train is for when there is no --model. Give one of the two.")
@@ -52,11 +55,12 @@ def begin(settings: Settings) -> Session:
         feed, stream = given.open_for_model(model, settings, settings.seed)
         return _on_given(model, feed, stream, settings, f"The base is {settings.model.name}.")
     first = settings.train or settings.stream
+    options = settings.options.for_other_rows() if settings.train else settings.options
     if formats.holds_images(first):
         size = settings.image_size or trained.IMAGE_SIZES[settings.backbone]
-        source = Feed((size, size, 3)).open(first, settings.options, settings.seed)
+        source = Feed((size, size, 3)).open(first, options, settings.seed)
     else:
-        source = open_rows(first, settings.options, settings.feature_columns or None, "gaps")
+        source = open_rows(first, options, settings.feature_columns or None, "gaps")
     feed = Feed(source.layout, levels=source.levels)
     if isinstance(source.layout, Schema) and source.layout.base_classes:
         if settings.train:
@@ -76,8 +80,12 @@ def resume(settings: Settings, learning: bool = False) -> Session:
             "Drop --method, or start a new --state."
         )
     seed = patcher.seed if learning else None
-    if feed := patcher.stored_feed:
-        stream = feed.open(settings.stream, settings.options, seed)
+    feed, options = patcher.stored_feed, settings.options
+    if feed and not options.id_column:
+        options = dataclasses.replace(options, id_column=feed.id_column)
+    _require_id_column(options)
+    if feed:
+        stream = feed.open(settings.stream, options, seed)
     else:  # The state was saved from Python.
         assert model
         feed, stream = given.open_for_model(model, settings, seed, patcher.columns)
@@ -85,13 +93,17 @@ def resume(settings: Settings, learning: bool = False) -> Session:
         patcher.expect(settings.class_weight, settings.feedback)
         stored = patcher.seed, patcher.feedback, patcher.is_observing
         feed, stream = _to_follow(feed, stream, settings, *stored)
+    else:
+        _require_ids(stream, settings.options)
     patcher.feed, notes = feed, _notes(patcher, stream)
+    if options.id_column and not stream.id_column:
+        notes.append(f"{stream.path.name} lacks the ids of column {options.id_column!r}.")
     unused = [
         f"--{flag}" for flag in ("train", "classes", "feature_columns") if getattr(settings, flag)
     ]
     if unused:
         notes.append(f"The state has settled that, so {' and '.join(unused)} had no effect.")
-    if stream.digest in patcher.followed:
+    if stream.digest in patcher.followed and not (learning and patcher.knows_ids(stream)):
         notes.append("The state has learned from these very rows, so its accuracy is flattered.")
     return Session(patcher, stream, f"Carried on from {settings.state}.", tuple(notes))
 
@@ -110,7 +122,9 @@ def _to_follow(
     if needs_labels:
         _require_labels(stream)
     feed = sequence.with_columns(feed, stream, options.time_column, options.weight_column)
-    feed = dataclasses.replace(feed, levels=stream.levels)
+    _require_ids(stream, options)
+    id_column = stream.id_column or feed.id_column
+    feed = dataclasses.replace(feed, levels=stream.levels, id_column=id_column)
     return feed, sequence.arranged(stream, feed, seed, confirming)
 
 
@@ -118,6 +132,17 @@ def _notes(patcher: FilePatcher, stream: Stream) -> list[str]:
     alike = look_alikes(dict.fromkeys([*patcher.names, *stream.classes]))
     own = set(look_alikes(stream.counts))  # Told again, beside the model's spelling.
     return [*patcher.base.notes, *(note for note in stream.notes if note not in own), *alike]
+
+
+def _require_id_column(options: Options) -> None:
+    if options.labels and not options.id_column:
+        raise InputError("--labels needs --id_column, the column that has each row's id.")
+
+
+def _require_ids(stream: Stream, options: Options) -> None:
+    """Refuses a stream without the column that `--id_column` names."""
+    if options.id_column and stream.table:
+        schema.id_position(stream.table, options.id_column)
 
 
 def _require_labels(stream: Stream) -> None:

@@ -34,17 +34,20 @@ def writing(path: Path, header: Sequence[str]) -> Iterator[Callable[[Iterable[Se
 
 @contextlib.contextmanager
 def predictions(
-    path: Path, classes: Sequence[str], with_labels: bool
+    path: Path, classes: Sequence[str], with_labels: bool, id_column: str | None = None
 ) -> Iterator[Callable[[Records, np.ndarray, np.ndarray], None]]:
     """Yields a function that adds rows, their probabilities and the base's, each `[n, c]`."""
-    header = ["row", *["label"] * with_labels, "prediction", "base_prediction"]
+    own = ["row", *["label"] * with_labels, "prediction", "base_prediction"]
+    row, *rest = (name if name != id_column else f"_{name}" for name in own)
+    keys = [id_column] if id_column else []
     names = np.array(classes, dtype=object)
-    with writing(path, [*header, *(f"p_{name}" for name in classes)]) as write:
+    with writing(path, [row, *keys, *rest, *(f"p_{name}" for name in classes)]) as write:
 
         def add(rows: Records, probs: np.ndarray, base_probs: np.ndarray) -> None:
             shares = probs.T.astype(np.float64).round(6)
             answers = [names[probs.argmax(axis=1)], names[base_probs.argmax(axis=1)]]
-            columns = [rows.ids, *[rows.labels] * with_labels, *answers, *shares]
+            given = [rows.ids, *[rows.keys] * len(keys), *[rows.labels] * with_labels]
+            columns = [*given, *answers, *shares]
             write(zip(*(column.tolist() for column in columns), strict=True))
 
         yield add

@@ -28,7 +28,7 @@ def prepare(session: Session, settings: Settings) -> Session:
     sample = _sample(patcher, settings.reference, settings.options)
     patcher.refer(sample, settings.reference)
     note = f"The reference is {sample.size:,} rows of {settings.reference.name}."
-    return dataclasses.replace(session, notes=(*session.notes, note))
+    return dataclasses.replace(session, notes=(*session.notes, note), reference=sample)
 
 
 def preview(session: Session, settings: Settings) -> Session:
@@ -72,7 +72,8 @@ class Lookout:
 
 def _sample(patcher: FilePatcher, path: Path, options: Options) -> rows.Records:
     """At most `REFERENCE_ROWS` random rows of the file, which is read as the stream is."""
-    stream = patcher.feed.open(path, dataclasses.replace(options, label_column=None), patcher.seed)
+    options = dataclasses.replace(options.for_other_rows(), label_column=None)
+    stream = patcher.feed.open(path, options, patcher.seed)
     if stream.table is None:  # Images are shuffled as they are listed, and slow to read.
         return rows.join(list(rows.between(stream.rows(), 0, REFERENCE_ROWS)))
     random = np.random.default_rng(patcher.seed)

@@ -4,7 +4,7 @@ import base64
 import html
 import io
 from collections.abc import Iterable, Sequence
-from typing import NewType
+from typing import Literal, NewType
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -22,6 +22,13 @@ table { border-collapse: collapse; font-size: .9rem; font-variant-numeric: tabul
 th, td { padding: .3rem .6rem; border-bottom: 1px solid #dde; text-align: right; }
 td { white-space: nowrap; } th { vertical-align: bottom; border-bottom-color: #889; }
 th:first-child, td:first-child { text-align: left; } tbody tr:hover { background: #f3f5f9; }
+td { vertical-align: top; } h1 { overflow-wrap: anywhere; }
+.prose :is(td, th):last-child { white-space: normal; text-align: left; min-width: 18rem;
+                                overflow-wrap: anywhere; }
+.callout { font-size: 1.15rem; padding: .8rem 1rem; border-left: .4rem solid #889;
+           background: #f3f5f9; }
+.good { border-color: #009e73; background: #ecf8f3; }
+.bad { border-color: #d62728; background: #fcefef; }
 """
 
 
@@ -46,12 +53,17 @@ def paragraph(text: str) -> Html:
     return _tag("p", text)
 
 
-def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> Html:
-    """A table whose cells are shown with `format`."""
+def callout(text: str, tone: Literal["good", "bad", "plain"]) -> Html:
+    """A paragraph that stands out."""
+    return Html(f'<p class="callout {tone}">{html.escape(text)}</p>')
+
+
+def table(header: Sequence[object], rows: Iterable[Sequence[object]], prose: bool = False) -> Html:
+    """A table whose cells are shown with `format`. With `prose`, the last column wraps."""
     head = "".join(_tag("th", cell) for cell in header)
     body = "\n".join(f"<tr>{''.join(_tag('td', cell) for cell in row)}</tr>" for row in rows)
     return Html(
-        f'<div class="table"><table><thead><tr>{head}</tr></thead>\n'
+        f'<div class="table{" prose" * prose}"><table><thead><tr>{head}</tr></thead>\n'
         f"<tbody>{body}</tbody></table></div>"
     )
 

@@ -1,15 +1,14 @@
-"""The page that `repair` writes: accuracy over time, what happened, and which classes suffer."""
+"""The page that `repair` writes: the verdict, the scores behind it, and what happened."""
 
 from collections.abc import Mapping, Sequence
-from types import MappingProxyType
-from typing import NamedTuple
+from typing import Literal
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import StrMethodFormatter
 
-from patching_jax.files.rows import Records
-from patching_jax.report import page, plots, shift
+from patching_jax.report import page, plots, scores, shift
+from patching_jax.report.scorecard import Finding, Scorecard
 
 _MOST_POINTS = 120
 _MOST_LINES = 25
@@ -20,63 +19,17 @@ _EVENT_MARKERS = {
     "new_class": ("*", "#009e73"),
     "shift": ("D", "#cc79a7"),
 }
-
-
-class Finding(NamedTuple):
-    """An event of the patcher, at the `row` where it took effect, in the order followed."""
-
-    row: int
-    kind: str
-    detail: str
-
-
-class Scorecard(NamedTuple):
-    """How the base and the repaired model did on `b` batches with `c` classes.
-
-    Attributes:
-        methods: Their two names, the base's first.
-        ends: `[b]`, the rows of the stream up to the end of each batch.
-        labelled: `[b]`, the rows that could be scored.
-        hits: `[2, b]`, the rows that each method got right.
-        classes: The names of the classes.
-        confusion: `[2, c, c]`, the rows of each class that each method gave each answer.
-        findings: The events.
-        scores: Further scores `[2]`, by their names in results.csv.
-        order: The file's rows in the order in which they were followed, if that is another.
-        typical: Images or texts that stand for the latest shift.
-    """
-
-    methods: tuple[str, str]
-    ends: np.ndarray
-    labelled: np.ndarray
-    hits: np.ndarray
-    classes: Sequence[str]
-    confusion: np.ndarray
-    findings: Sequence[Finding]
-    scores: Mapping[str, np.ndarray] = MappingProxyType({})
-    order: np.ndarray | None = None
-    typical: Records | None = None
-
-    @property
-    def events(self) -> Sequence[Finding]:
-        """The findings, at the rows of the file."""
-        if (order := self.order) is None:
-            return self.findings
-        return [one._replace(row=int(order.take(one.row, mode="clip"))) for one in self.findings]
-
-    def accuracy(self, batches: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """`[2]`, the percentage of the scored rows of `batches` that each method got right."""
-        return 100 * self.hits[:, batches].sum(axis=1) / (self.labelled[batches].sum() or np.nan)
+_TONES: Mapping[str, Literal["good", "bad"]] = {"better": "good", "worse": "bad"}
 
 
 def headline(card: Scorecard) -> str:
-    """The result in one sentence."""
+    """The result of the whole run in one sentence."""
     if not card.labelled.any():
-        return "No row has a label, so the rows were answered and observed, but not scored."
+        return "No row has a new label, so the rows were answered but not scored."
     base, repaired = card.accuracy()
     return (
-        f"On {card.labelled.sum():,} labelled rows, each answered before its label was used, "
-        f"the repaired model was right on {repaired:.1f}% and the base alone on {base:.1f}%."
+        f"On this run's {card.labelled.sum():,} labelled rows, each answered before its label was "
+        f"used, the repaired model was right on {repaired:.1f}% and the base alone on {base:.1f}%."
     )
 
 
@@ -92,8 +45,10 @@ def count_events(findings: Sequence[Finding]) -> str:
 def render(name: str, card: Scorecard, notes: Sequence[str]) -> str:
     """The page for the stream `name`. `notes` say how it was read and where the base is from."""
     blocks = [
+        page.callout(card.verdict.sentence, _TONES.get(card.verdict.word, "plain")),
         page.paragraph(headline(card)),
         *(_scores(card) if card.labelled.any() else ()),
+        *(scores.reference(card.reference) if card.reference else ()),
         page.heading("Events"),
         *_events(card.events),
         *(shift.blocks(card.typical) if card.typical else ()),
@@ -109,8 +64,9 @@ def _scores(card: Scorecard) -> list[page.Html]:
     return [
         page.heading("Accuracy over time"),
         page.figure(figure, f"{caption} The strip below marks the events."),
-        page.heading("Classes that suffer"),
-        *_classes(card),
+        *scores.overall(card),
+        *scores.classes(card),
+        *scores.broken(card),
     ]
 
 
@@ -139,38 +95,10 @@ def _over_time(card: Scorecard) -> tuple[Figure, int]:
     return figure, round(len(batches) / len(groups))
 
 
-def _classes(card: Scorecard) -> list[page.Html]:
-    sizes = card.confusion[0].sum(axis=1)
-    (present,) = np.nonzero(sizes)
-    base, repaired = 100 * card.confusion[:, present, present] / sizes[present]
-    lines = []
-    for index in np.lexsort((repaired, base))[:_MOST_LINES]:
-        slot = present[index]
-        confused = [_confused_with(card, method, slot) for method in range(2)]
-        scores = [
-            f"{base[index]:.1f}",
-            f"{repaired[index]:.1f}",
-            f"{repaired[index] - base[index]:+.1f}",
-        ]
-        lines.append([card.classes[slot], f"{sizes[slot]:,}", *scores, *confused])
-    more = f" These are {_MOST_LINES} of {len(present):,}." * (len(present) > _MOST_LINES)
-    header = ["class", "rows", "base (%)", "repaired (%)", "change"]
-    return [
-        page.paragraph(f"The classes that the base gets wrong most often come first.{more}"),
-        page.table([*header, "base takes it for", "repaired takes it for"], lines),
-    ]
-
-
-def _confused_with(card: Scorecard, method: int, slot: int) -> str:
-    answers = card.confusion[method, slot]
-    wrong = np.where(np.arange(len(answers)) == slot, 0, answers)
-    share = wrong.max() / answers.sum()
-    return f"{card.classes[int(wrong.argmax())]} ({share:.0%})" if wrong.any() else "none"
-
-
 def _events(findings: Sequence[Finding]) -> list[page.Html]:
     summary = count_events(findings)
     if len(findings) > _MOST_LINES:
         summary += f" These are the last {_MOST_LINES}; events.csv has all."
-    lines = [(detail, f"{row:,}") for row, _, detail in findings[-_MOST_LINES:]]
-    return [page.paragraph(summary), *[page.table(["event", "from row"], lines)] * bool(lines)]
+    lines = [(f"{row:,}", detail) for row, _, detail in findings[-_MOST_LINES:]]
+    table = page.table(["from row", "what changed"], lines, prose=True)
+    return [page.paragraph(summary), *[table] * bool(lines)]

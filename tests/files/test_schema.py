@@ -119,7 +119,7 @@ def test_a_guarded_name_is_no_formula_and_reads_back(name):
 @given(st.lists(st.integers(0, 9), min_size=1), st.integers(1, 12), st.integers(0, 20))
 def test_batches_do_not_depend_on_chunks(sizes, size, start):
     ids = np.arange(sum(sizes))
-    chunks = [rows.Records(*[part] * 4) for part in np.split(ids, np.cumsum(sizes)[:-1])]
+    chunks = [rows.Records(*[part] * 5) for part in np.split(ids, np.cumsum(sizes)[:-1])]
     found = rows.batches(rows.between(chunks, start, start + 30), size)
     wanted = ids[start : start + 30].tolist()
     assert [b.ids.tolist() for b in found] == [

@@ -54,6 +54,27 @@ def test_the_drift_is_found_and_repaired(repaired):
     assert events["kind"].tolist() == ["drift"]
     assert abs(events["row"][0] - 500) <= 10
     assert "drift 1" in repaired.printed
+    assert "of the class" in events["detail"][0]
+
+
+def test_the_verdict_is_printed_written_and_that_of_the_last_predictions(repaired):
+    verdict = json.loads((repaired.out / "verdict.json").read_text())
+    last = pd.read_csv(repaired.out / "predictions.csv")[-verdict["rows"] :]
+    right = last[["prediction", "base_prediction"]].eq(last["label"], axis=0).mean()
+    assert [verdict["accuracy"], verdict["base_accuracy"]] == pytest.approx(100 * right, abs=1e-3)
+    assert verdict["verdict"] == "better"
+    assert verdict["sentence"] in repaired.printed
+    assert verdict["sentence"] in (repaired.out / "report.html").read_text()
+
+
+def test_a_run_that_ends_below_the_base_is_called_worse(tmp_path, repaired, frame, verb):
+    shutil.copy(repaired.state, tmp_path / "state")
+    pd.concat([frame[-100:], frame[:50]]).to_csv(tmp_path / "s.csv", index=False)
+    printed = verb("repair", stream=tmp_path / "s.csv", out=tmp_path, state=tmp_path / "state")
+    base, repaired = pd.read_csv(tmp_path / "results.csv")["avg_acc"]
+    assert repaired > base
+    assert "The patch is worse than the base" in printed
+    assert f"<td>a: {frame['a'][49]:g}, b: " in (tmp_path / "report.html").read_text()
 
 
 def test_an_event_has_its_own_row_in_a_partly_labelled_batch(tmp_path, repaired, frame, verb):
