@@ -21,23 +21,28 @@ _REFIT_ROWS = 256
 _FAR = 1e30
 _GAIN = 4.0
 _BIN = 16
+# On this grid, and within so many deviations, distances are exact in float32. So any batch size,
+# device or runtime finds the same neighbours.
+_STEPS, _REACH = 256, 15
 
 
-@stored_as("columns", "centre", "gain", "stale")
+@stored_as("columns", "centre", "gain", "reach", "stale")
 class Metric(NamedTuple):
     """Distance is measured along `columns` `[m]`, each from its `centre` and times its `gain`.
 
-    `stale` `[]` counts the rows since these were fitted.
+    None counts beyond its `reach`. `stale` `[]` counts the rows since these were fitted.
     """
 
     columns: jax.Array
     centre: jax.Array
     gain: jax.Array
+    reach: jax.Array
     stale: jax.Array
 
     def place(self, hashed: jax.Array) -> jax.Array:
         """Rows `[n, k]` to `[n, m]`."""
-        return jnp.clip((hashed[:, self.columns] - self.centre) * self.gain, -1e6, 1e6)
+        placed = (hashed[:, self.columns] - self.centre) * self.gain
+        return jnp.round(jnp.clip(placed, -self.reach, self.reach) * _STEPS) / _STEPS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +55,7 @@ class Neighbours(Expert):
     def init(self, key: jax.Array, example: View) -> Metric:
         width = min(self.width, example.hashed.shape[1])
         zeros = jnp.zeros(width, jnp.float32)
-        return Metric(jnp.arange(width, dtype=jnp.int32), zeros, zeros, jnp.int32(0))
+        return Metric(jnp.arange(width, dtype=jnp.int32), zeros, zeros, zeros, jnp.int32(0))
 
     def vote(self, params: Metric, view: View) -> jax.Array:
         ring = view.window
@@ -101,4 +106,5 @@ def fit_metric(view: View, width: int) -> Metric:
     variance = jnp.where(varies, variance, 1)
     share = jnp.where(varies, between / variance + 1e-3, 0)
     share, columns = jax.lax.top_k(share / jnp.maximum(share.sum(), 1e-30), width)
-    return Metric(columns, centre[columns], jnp.sqrt(share / variance[columns]), jnp.int32(0))
+    gain, reach = jnp.sqrt(share / variance[columns]), _REACH * jnp.sqrt(share)
+    return Metric(columns, centre[columns], gain, reach, jnp.int32(0))
