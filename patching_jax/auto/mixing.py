@@ -13,7 +13,7 @@ from jax.flatten_util import ravel_pytree
 
 _STEP_SIZES = (1.0, 0.5, 0.2, 0.05, 0.0)
 # How hard the weights are drawn to their prior.
-_PRIOR = 12.0
+_PRIOR = 20.0
 
 
 def vote(probs: jax.Array) -> jax.Array:

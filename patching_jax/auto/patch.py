@@ -15,6 +15,9 @@ from patching_jax.storage.trees import stored_as
 
 Experts = Mapping[str, Expert]
 
+# Experts had learned from later rows when they voted on a late one, which flatters them.
+_LATE_WEIGHT = 0.1
+
 
 @stored_as("standardiser", "experts", "weights", "gate", "rows")
 class Patch(NamedTuple):
@@ -107,7 +110,7 @@ def learn(
         training.prior,
         ring.votes,
         scored.labels,
-        importance * scored.weights,
+        importance * scored.weights * jnp.where(scored.late, jnp.float32(_LATE_WEIGHT), 1),
         block.active,
     )
     patch = patch._replace(params=params, weights=weights, rows=count_up(patch.rows, count))

@@ -51,19 +51,23 @@ def test_neighbours_vote_as_scikit_learns_do():
     view = view_of(queries, x, y)
     metric = jax.jit(neighbours.fit_metric, static_argnums=1)(view, 5)
     votes = np.array(jax.jit(neighbours.Neighbours().vote)(metric, view))
-    for vote, count in enumerate((4, 32)):
-        oracle = KNeighborsClassifier(count).fit(metric.place(x), y)
-        same = np.isclose(votes[:, vote] / 4, oracle.predict_proba(metric.place(queries)))
+    for shares, weights in [
+        (np.expm1(votes[:, 0]) / 50, lambda distance: (distance**2 + 1e-4) ** -3),
+        (votes[:, 1] / 4, "uniform"),
+    ]:
+        oracle = KNeighborsClassifier(32, weights=weights).fit(metric.place(x), y)
+        same = np.isclose(shares, oracle.predict_proba(metric.place(queries)), atol=1e-4)
         assert same.all(1).mean() > 0.97  # Ties may fall either way.
 
 
-def test_the_metric_weighs_features_by_their_variance_between_classes():
+def test_the_metric_weighs_features_by_their_fisher_ratio():
     x, y = chequered(ROWS, 0)
     x = x * np.float32([1, 100, 1, 0, 1])
     fit = jax.jit(neighbours.fit_metric, static_argnums=1)
     metric = fit(view_of(x, x, y, growing=[False] * 4 + [True]), 5)
     means = np.stack([x[y == label].mean(0) for label in range(CLASSES)])
     share = means[y][:, :3].var(0) / x[:, :3].var(0) + 1e-3
+    share /= 1.05 - share
     expected = [*np.sqrt(share / share.sum()) / x[:, :3].std(0), 0, 0]
     np.testing.assert_allclose(metric.gain[np.argsort(metric.columns)], expected, rtol=1e-3)
 

@@ -14,12 +14,12 @@ from patching_jax.auto.control import when
 from patching_jax.auto.expert import Expert, Lesson, View
 from patching_jax.storage.trees import stored_as
 
-_FEW, _MANY, _RECENT = 4, 32, 8
+_MANY, _RECENT = 32, 8
 # At this age, a row's squared distance counts double for the vote of recent neighbours.
 _AGEING = 128
 _REFIT_ROWS = 256
 _FAR = 1e30
-_GAIN = 4.0
+_GAIN, _ODDS = 4.0, 50.0
 _BIN = 16
 # On this grid, and within so many deviations, distances are exact in float32. So any batch size,
 # device or runtime finds the same neighbours.
@@ -47,10 +47,10 @@ class Metric(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Neighbours(Expert):
-    """The votes of few, of many, and of recent neighbours, on at most `width` features."""
+    """The votes of the nearest, of many, and of recent rows, on at most `width` features."""
 
     width: int = 256
-    kind, first_weights, shared = "neighbours", (0.1, 0.1, 0.1), True
+    kind, first_weights, shared = "neighbours", (0.2, 0.1, 0.1), True
 
     def init(self, key: jax.Array, example: View) -> Metric:
         width = min(self.width, example.hashed.shape[1])
@@ -65,15 +65,17 @@ class Neighbours(Expert):
         weights, age = window.usable(ring), window.ages(ring, len(known))
         distance = jnp.where(weights > 0, distance + 1e-4, _FAR)
 
-        def shares(nearest: jax.Array) -> jax.Array:
-            """`[n, j, c]`, the share of each class among the first `j` of `nearest` `[n, j]`."""
+        def shares(nearest: jax.Array, say: jax.Array | float = 1.0) -> jax.Array:
+            """`[n, c]`, each class's share of the rows `nearest` `[n, j]`, which have a `say`."""
             labels = jax.nn.one_hot(ring.rows.labels[nearest], len(view.active), dtype=x.dtype)
-            mass = jnp.cumsum(labels * weights[nearest][..., None], 1)
-            return mass / jnp.maximum(mass.sum(2, keepdims=True), 1e-30)
+            mass = jnp.sum(labels * (weights[nearest] * say)[..., None], 1)
+            return mass / jnp.maximum(mass.sum(1, keepdims=True), 1e-30)
 
-        near = shares(smallest(distance, _MANY))
-        recent = shares(smallest(distance * (1 + age.astype(x.dtype) / _AGEING), _RECENT))
-        return _GAIN * jnp.stack([near[:, _FEW - 1], near[:, -1], recent[:, -1]], 1)
+        many = smallest(distance, _MANY)
+        apart = jnp.take_along_axis(distance, many, 1)
+        recent = smallest(distance * (1 + age.astype(x.dtype) / _AGEING), _RECENT)
+        nearest = jnp.log1p(_ODDS * shares(many, (apart[:, :1] / apart) ** 3))
+        return jnp.stack([nearest, _GAIN * shares(many), _GAIN * shares(recent)], 1)
 
     def learn(self, params: Metric, training: tuple[()], lesson: Lesson) -> tuple:
         params = params._replace(stale=params.stale + lesson.count)
@@ -94,7 +96,7 @@ def smallest(values: jax.Array, count: int) -> jax.Array:
 
 
 def fit_metric(view: View, width: int) -> Metric:
-    """Weighs each standardised feature by its share of variance between classes."""
+    """Weighs each standardised feature by its Fisher ratio: variance between classes to within."""
     rows, weights = view.window.rows, window.usable(view.window)
     weights /= jnp.maximum(weights.sum(), 1e-30)
     centre = weights @ rows.hashed
@@ -104,7 +106,8 @@ def fit_metric(view: View, width: int) -> Metric:
     between = jnp.sum((members.T @ centred) ** 2 / jnp.maximum(members.sum(0), 1e-30)[:, None], 0)
     varies = (variance > 1e-10 * centre**2) & ~view.growing
     variance = jnp.where(varies, variance, 1)
-    share = jnp.where(varies, between / variance + 1e-3, 0)
+    explained = jnp.minimum(between / variance, 1) + 1e-3
+    share = jnp.where(varies, explained / (1.05 - explained), 0)
     share, columns = jax.lax.top_k(share / jnp.maximum(share.sum(), 1e-30), width)
     gain, reach = jnp.sqrt(share / variance[columns]), _REACH * jnp.sqrt(share)
     return Metric(columns, centre[columns], gain, reach, jnp.int32(0))

@@ -12,6 +12,8 @@ from patching_jax.networks import architectures, network, training
 from patching_jax.networks.network import Variables
 
 _RECIPE = training.Recipe("adam", 1e-3, minibatch=None)
+# A step moves the logits less the fewer features there are, so below this width the rate rises.
+_FULL_WIDTH = 1024
 _NEW_ROWS, _REPLAYED_ROWS = 32, 64
 _DROPOUT = (0.1, 0.2)
 
@@ -46,6 +48,8 @@ class Network(Expert):
 
     def learn(self, params: Variables, state: dict, lesson: Lesson) -> tuple:
         ring, model = lesson.view.window, self._network(lesson.view)
+        faster = max(_FULL_WIDTH / lesson.view.unit.shape[1], 1) ** 0.5
+        recipe = training.Recipe(_RECIPE.optimizer, _RECIPE.learning_rate * faster, minibatch=None)
 
         def step(carry: tuple[training.TrainState, jax.Array]) -> tuple:
             trained, untrained = carry
@@ -60,7 +64,7 @@ class Network(Expert):
             x = _scaled(embedding.standardise(lesson.view.standardiser, rows.hashed))
             data = x, rows.labels, jnp.ones(len(x), bool)
             trained, _ = training.fit(
-                model, _RECIPE, trained, *data, key, lesson.view.active, rows.weights
+                model, recipe, trained, *data, key, lesson.view.active, rows.weights
             )
             return trained, untrained - _NEW_ROWS
 
