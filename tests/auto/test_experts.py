@@ -74,7 +74,7 @@ def test_the_metric_weighs_features_by_their_fisher_ratio():
 
 @pytest.fixture(scope="module")
 def grown():
-    """Params after 40 trees have passed through a ring of 16."""
+    """Params after 100 trees have passed through a ring of 16."""
     expert, (x, y) = trees.Trees(trees=16, depth=3, pool=128), chequered(ROWS, 0)
     view = view_of(x[-128:], x, y)
     params, learn = expert.init(None, view), jax.jit(expert.learn)
@@ -106,7 +106,7 @@ def test_the_newest_tree_is_a_newton_step_from_the_others(grown):
     steps = np.stack([walk(newest, row) for row in x])
     probs, leaf = softmax(grown["margins"] - steps, 1), (steps == steps[0]).all(1)
     gradient, curvature = (np.eye(CLASSES)[y] - probs)[leaf], (probs * (1 - probs))[leaf]
-    np.testing.assert_allclose(steps[0], gradient.sum(0) / (curvature.sum(0) + 2) / 4, atol=1e-4)
+    np.testing.assert_allclose(steps[0], gradient.sum(0) / (curvature.sum(0) + 1) / 4, atol=1e-4)
 
 
 def test_trees_learn_what_no_line_can(grown):

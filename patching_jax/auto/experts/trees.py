@@ -22,7 +22,7 @@ from patching_jax.storage.trees import stored_as
 
 _SKETCH = 3
 _SAMPLE = 256
-_RATE, _PENALTY = 0.25, 2.0
+_RATE, _PENALTY = 0.25, 1.0
 _ROWS_PER_TREE = 100
 
 
@@ -90,7 +90,7 @@ class Trees(Expert):
             params["margins"].at[places].set(logits(params["forest"], view.hashed), mode="drop")
         )
         # While rows are few, trees come faster, so that the ring fills early.
-        rows_per_tree = jnp.clip(ring.held.astype(x.dtype) / 16, 8, _ROWS_PER_TREE)
+        rows_per_tree = jnp.clip(ring.held.astype(x.dtype) / 40, 4, _ROWS_PER_TREE)
         owed = params["owed"] + lesson.count / rows_per_tree
         forest, margins = jax.lax.fori_loop(
             jnp.int32(0), owed.astype(jnp.int32), replace_oldest, (params["forest"], margins)
