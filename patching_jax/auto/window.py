@@ -13,6 +13,8 @@ from patching_jax.storage.trees import stored_as
 BLOCK = 128
 # A row that comes more often than this is a habit of the stream, and not a file sent again.
 _MOST_COPIES = 32
+# The share of a block's copies with another label from which it is labelled anew, not sent again.
+_RELABELLED = 0.05
 
 
 @stored_as("hashed", "base_probs", "labels", "weights", "late", "repeated", "digests")
@@ -110,18 +112,18 @@ def digest(rows: jax.Array) -> jax.Array:
 def push(window: Window, block: Examples, count: jax.Array) -> Window:
     """Appends the first `count` rows of `block`, and marks those that repeat an earlier row.
 
-    Features that have also come with another label are no repeat, but a case that occurs often.
+    A block that is labelled anew is evidence as a whole. Its changed rows alone would be no fair
+    sample.
     """
-
-    def matches(earlier: Examples, among: jax.Array) -> jax.Array:
+    before = jnp.tri(BLOCK, k=-1, dtype=bool) & (block.weights > 0)
+    copies, changed = jnp.zeros(BLOCK, int), jnp.zeros(BLOCK, bool)
+    for earlier, among in ((window.rows, window.rows.weights > 0), (block, before)):
         twins = (block.digests[:, None] == earlier.digests) & among
-        agree = block.labels[:, None] == earlier.labels
-        # One disagreement counts as more copies than a repeat can have.
-        return jnp.sum(twins * jnp.where(agree, 1, _MOST_COPIES), 1)
-
-    copies = matches(window.rows, window.rows.weights > 0)
-    copies += matches(block, jnp.tri(BLOCK, k=-1, dtype=bool) & (block.weights > 0))
-    block = block._replace(repeated=(copies > 0) & (copies < _MOST_COPIES))
+        copies += twins.sum(1)
+        changed |= jnp.any(twins & (block.labels[:, None] != earlier.labels), 1)
+    copied = (copies > 0) & (block.weights > 0)
+    relabelled = jnp.sum(changed & copied) > _RELABELLED * copied.sum()
+    block = block._replace(repeated=copied & (copies < _MOST_COPIES) & ~relabelled)
     return window._replace(
         rows=_write(window.rows, window.seen, block, count),
         seen=window.seen + count,

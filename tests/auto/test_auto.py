@@ -96,6 +96,15 @@ def test_rows_that_are_sent_again_are_no_evidence():
     assert not status(run.state)[1]
 
 
+@pytest.mark.parametrize("changed", [0.02, 0.15])
+def test_rows_that_come_again_with_a_few_other_labels_are_no_return(changed):
+    x, y = draw(SHIFT, 2000)
+    run = Run().learn(*draw(ORIGINAL, 300)).learn(x, y)
+    run.learn(x, np.where(np.random.default_rng(0).random(2000) < changed, (y - 1) % 4, y))
+    assert RETURN not in [kind for kind, _ in run.path()]
+    assert run.accuracy(SHIFT) > 0.95
+
+
 def test_a_stream_of_few_distinct_rows_is_still_followed():
     blobs = np.random.default_rng(0).integers(4, size=1200)
     labels = np.where(np.arange(1200) < 600, blobs, np.take(SHIFT, blobs))
