@@ -20,6 +20,8 @@ _PREPARING = _PASS_THROUGH | {
     *("ArrayFeatureExtractor", "Concat", "Gather", "Imputer", "Normalizer", "OneHotEncoder"),
     *("Scaler", "LabelEncoder"),
 }
+_TOWARDS_ENCODERS = _PASS_THROUGH | {"Gather", "ArrayFeatureExtractor"}
+_KNOWN = ("cats_strings", "keys_strings", "cats_int64s", "keys_int64s")
 _THRESHOLDS = (b"BRANCH_LEQ", b"BRANCH_LT", b"BRANCH_GTE", b"BRANCH_GT")
 _LABEL_TYPES = (6, 7, 8, 9)  # int32, int64, string, bool.
 
@@ -31,10 +33,10 @@ def inputs(graph: Any) -> list[Any]:
 
 
 def depths(graph: Any, sources: Iterable[str]) -> dict[str, int]:
-    """The values that depend on `sources`, in order, with the learned layers run by then."""
+    """The tensors that depend on `sources`, in order, with the learned layers run by then."""
     found, depth = dict.fromkeys(sources, 0), 0
     for node in graph.node:
-        if any(name in found for name in node.input):
+        if node.op_type != "ZipMap" and any(name in found for name in node.input):
             depth += node.op_type in _LEARNED
             found.update({name: depth for name in node.output if name})
     return found
@@ -50,9 +52,11 @@ def computes_in_integers(graph: Any) -> bool:
     return any(node.op_type.startswith(("QLinear", "QGemm")) for node in graph.node)
 
 
-def takes_gaps(graph: Any) -> bool:
-    """Whether the graph has a part that is made for empty cells."""
-    return any(node.op_type.startswith(("Imputer", "Tree", "IsNaN")) for node in graph.node)
+def takes_gaps(graph: Any, source: str | None = None) -> bool:
+    """Whether the graph has a part that is made for empty cells; of one input, if it is named."""
+    reached = source and depths(graph, [source])
+    nodes = (node for node in graph.node if not reached or reached.keys() & set(node.output))
+    return any(node.op_type.startswith(("Imputer", "Tree", "IsNaN")) for node in nodes)
 
 
 def calibrates_svm(graph: Any) -> bool:
@@ -89,16 +93,22 @@ def table(graph: Any) -> tuple[str, list[tuple[int, float]]] | None:
 
 def empty_text(graph: Any, name: str) -> str:
     """The text that stands for an empty cell of the input `name`: "" unless an encoder says."""
+    known = known_values(graph, name)
+    return next((text for text in ("", "nan", "None") if text in known), "")
+
+
+def known_values(graph: Any, name: str) -> list[Any]:
+    """The categories of the first encoder that the input `name` reaches."""
     reached = {name}
     for node in graph.node:
         if node.input and node.input[0] in reached:
-            if node.op_type in _PASS_THROUGH | {"Gather", "ArrayFeatureExtractor"}:
+            if node.op_type in _TOWARDS_ENCODERS:
                 reached.update(node.output)
             elif node.op_type in ("OneHotEncoder", "LabelEncoder"):
                 found = _attributes(node)
-                known = found.get("cats_strings") or found.get("keys_strings", ())
-                return next((text for text in ("", "nan", "None") if text.encode() in known), "")
-    return ""
+                known = next((found[key] for key in _KNOWN if found.get(key)), ())
+                return [v.decode(errors="replace") if isinstance(v, bytes) else v for v in known]
+    return []
 
 
 def scores(graph: Any) -> str:

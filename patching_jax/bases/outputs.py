@@ -51,11 +51,12 @@ def are_distributions(rows: np.ndarray, tolerance: float = 1e-4) -> bool:
     return rows.shape[1] > 1 and bool(rows.min() >= 0 and abs(sums - 1).max() <= tolerance)
 
 
-def rescaled(probs: np.ndarray) -> np.ndarray:
+def rescaled(probs: Any) -> Any:
     """8-bit probabilities `[n, c]`, with the rows that rounding took too far from 1 put right."""
     raised = probs + np.float32(1e-9)
     sums = raised.sum(1, keepdims=True)
-    return np.where(abs(sums - 1) < 0.99 * SUM_TOLERANCE, probs, raised / sums)
+    close = abs(sums - 1) < 0.99 * SUM_TOLERANCE
+    return probs.__array_namespace__().where(close, probs, raised / sums)
 
 
 def of_labels(slots: np.ndarray, classes: int) -> np.ndarray:

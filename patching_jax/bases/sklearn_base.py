@@ -27,7 +27,8 @@ class SklearnBase(Base):
 
     Attributes:
         steps: The transformers before the `last` step.
-        described: What that step knows of its columns.
+        readers: The parts that first read the columns, each with the names of those it gets.
+        described: What the last step knows of its columns.
         flags: The number of columns whose gaps are flagged.
         categories: By column, the categories beyond which a cell counts as empty.
     """
@@ -80,7 +81,7 @@ class SklearnBase(Base):
         outer = [self._model, *self.steps[:1]] if self.steps else parts
         names = [str(name) for name in _first(outer, "feature_names_in_", ())]
         width = _first(outer, "n_features_in_", None)
-        readers = list(sklearn_columns.readers(self._model, names))
+        self.readers = readers = list(sklearn_columns.readers(self._model, names))
         if names:
             used = {name for _, columns in readers for name in columns}
             self.columns = tuple(name for name in names if name in used)

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -124,14 +124,10 @@ class Graph:
 
     def finish(self, outputs: Mapping[str, Value]) -> onnx.GraphProto:
         """The graph with these `outputs`, and only the nodes and constants that they need."""
-        nodes = [onnx.helper.make_node("Identity", [v.name], [n]) for n, v in outputs.items()]
-        needed = {value.name for value in outputs.values()}
-        for node in reversed(self._nodes.values()):
-            if needed.intersection(node.output):
-                nodes.append(node)
-                needed.update(name for inner in _within(node) for name in inner.input)
+        named = [onnx.helper.make_node("Identity", [v.name], [n]) for n, v in outputs.items()]
+        nodes, needed = live([*self._nodes.values(), *named], outputs)
         return onnx.helper.make_graph(
-            nodes[::-1],
+            nodes,
             self.prefix,
             [_declared(value.name, value) for value in self.inputs],
             [_declared(name, value) for name, value in outputs.items()],
@@ -156,6 +152,18 @@ class Graph:
         return self._constants.setdefault(key, (f"{self.prefix}c{len(self._constants)}", array))[0]
 
 
+def live(
+    nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]
+) -> tuple[list[onnx.NodeProto], set[str]]:
+    """Those of `nodes` that `outputs` depend on, and the values that they read."""
+    kept, needed = [], set(outputs)
+    for node in reversed(nodes):
+        if needed.intersection(node.output):
+            kept.append(node)
+            needed.update(name for inner in _within(node) for name in inner.input)
+    return kept[::-1], needed
+
+
 def nodes_of(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
     """The nodes of `graph`, with those in the bodies of its loops and branches."""
     for node in graph.node:
@@ -173,5 +181,5 @@ def _element_type(dtype: DTypeLike) -> int:
 
 
 def _declared(name: str, value: Value) -> onnx.ValueInfoProto:
-    shape = [None, *(size or None for size in value.shape)]
+    shape = ["rows", *(size or None for size in value.shape)]
     return onnx.helper.make_tensor_value_info(name, _element_type(value.dtype), shape)

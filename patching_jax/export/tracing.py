@@ -39,6 +39,13 @@ def apply(graph: Graph, function: Callable[..., Any], *arguments: Any) -> Any:
     return each(lambda x: graph.reshape(x, x.shape[1:]), results)
 
 
+def depends(function: Callable[[Any], Any], argument: Any) -> bool:
+    """Whether the result of `function` may depend on its `argument`, a pytree of arrays."""
+    jaxpr = jax.make_jaxpr(function)(argument).jaxpr
+    read = [*jaxpr.outvars, *(atom for equation in _live(jaxpr) for atom in equation.invars)]
+    return not set(map(id, jaxpr.invars)).isdisjoint(map(id, read))
+
+
 def _inline(graph: Graph, function: Callable[..., Any], *arguments: Any) -> Any:
     leaves, tree = jax.tree.flatten(arguments, is_leaf=_is_value)
     shapes = tree.unflatten(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)

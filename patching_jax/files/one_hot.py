@@ -19,6 +19,11 @@ def width(categories: Categories) -> int:
     return slots + SPARE_SLOTS * any(known is not None for known in categories)
 
 
+def salt(known: Sequence[str]) -> str:
+    """What is hashed before a new category. A column's name and position may differ by file."""
+    return f"{known[-1]}\0"
+
+
 def expand(x: np.ndarray, categories: Categories) -> np.ndarray:
     """Rows `[n, ...]` to float32 `[n, width]`: the numbers, then each other column one-hot.
 
@@ -34,8 +39,7 @@ def expand(x: np.ndarray, categories: Categories) -> np.ndarray:
             names = cells.names(x[:, index])
             slots = {name: offset + slot for slot, name in enumerate(known)}
             for name in set(names) - set(slots):
-                # Salted by the column's content, as its name and position may differ by file.
-                slots[name] = -1 - zlib.crc32(f"{known[-1]}\0{name}".encode()) % SPARE_SLOTS
+                slots[name] = -1 - zlib.crc32((salt(known) + name).encode()) % SPARE_SLOTS
             expanded[np.arange(len(x)), [slots[name] for name in names]] = 1
             offset += len(known)
     return expanded

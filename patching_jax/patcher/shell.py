@@ -14,6 +14,7 @@ from patching_jax.bases import encoding
 from patching_jax.bases.protocol import Base, as_base
 from patching_jax.classes import Label, check_classes, check_labels, check_some_labels, to_slots
 from patching_jax.errors import InputError, check_choice
+from patching_jax.export.summary import Exported
 from patching_jax.methods import FOR_PATCHER
 from patching_jax.patcher import audit, delivery, following, observing, querying, weighting
 from patching_jax.patcher import file as patcher_file
@@ -306,6 +307,30 @@ class Patcher(Estimator):
             self._origin = patcher_file.save(
                 Path(path), self._origin, self._state, as_base(self.base), self.extra
             )
+
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        x: Any = None,
+        y: Any = None,
+        *,
+        stored_rows: bool = True,
+    ) -> Exported:
+        """Writes one ONNX file that answers as the patcher does, or refuses with the reason.
+
+        Args:
+            path: The file. It is replaced atomically, once it has passed a check.
+            x: Rows for that check, none of which goes into the file. By default they are made up.
+            y: Their labels, on which the cost of `stored_rows=False` is then measured.
+            stored_rows: False leaves out the parts of the patch that hold the features of rows.
+        """
+        try:
+            from patching_jax.export import writing
+        except ModuleNotFoundError as error:
+            raise InputError("An export needs the extra: pip install '.[onnx]'.") from error
+        base, states = as_base(self.base), list(self._origin or ())
+        concurrency.refuse_fork()
+        return writing.export(self._state, base, Path(path), x, y, stored_rows, states)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], base: Base | None = None) -> Self:

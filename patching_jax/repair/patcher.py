@@ -91,7 +91,7 @@ class FilePatcher(Patcher):
 
     def refer(self, batch: Records, path: Path) -> None:
         """`set_reference` on rows from `path`, with their labels if each has one."""
-        labels = self._as_labels(batch.labels.tolist()) if batch.labelled.all() else None
+        labels = self.labels(batch)
         try:
             self.set_reference(self.rows(batch), labels)
         except InputError as error:
@@ -113,6 +113,10 @@ class FilePatcher(Patcher):
     def rows(self, batch: Records) -> Any:
         """`batch` as the base takes it."""
         return self.feed(batch.x, self.columns)
+
+    def labels(self, batch: Records) -> list[Label] | None:
+        """The classes of the rows of `batch`, if all have one."""
+        return self._as_labels(batch.labels.tolist()) if batch.labelled.all() else None
 
     def answer(self, batch: Records) -> Answers:
         """Its probabilities and the base's, each `[n, c]`."""

@@ -1,0 +1,40 @@
+"""A Flax base, whole, since a server without JAX could not run it."""
+
+import jax
+import numpy as np
+
+from patching_jax import validation
+from patching_jax.bases import encoding
+from patching_jax.bases.own import BackboneBase
+from patching_jax.errors import InputError
+from patching_jax.export import features, front, tracing
+from patching_jax.export.graph import Graph, Value
+from patching_jax.validation import Rows
+
+
+class Flax(front.Front):
+    """Takes `rows`: float32, or the type of the example's integers."""
+
+    def build(self, graph: Graph) -> tuple[list[Value], Value]:
+        def read(rows: jax.Array) -> tuple:
+            with jax.disable_jit():  # The base's options for XLA are for an outermost call only.
+                found, probs = self.base.read(rows, self.layers)
+            return list(map(features.filled, found)), probs
+
+        (example,) = self.feed().values()
+        return tracing.apply(graph, read, graph.input("rows", example.dtype, example.shape[1:]))
+
+    def feed(self) -> front.Feed:
+        array = validation.as_dense(self.rows)
+        dtype = np.float32 if array.dtype.kind == "f" else array.dtype
+        return {"rows": array.astype(jax.dtypes.canonicalize_dtype(dtype))}
+
+    def make_up(self) -> Rows:
+        rows = np.asarray(super().make_up())
+        if isinstance(self.base, BackboneBase):  # As `repair` reads images.
+            return (256 * rows).astype(np.uint8)
+        try:
+            encoding.encode(self.base, rows, self.layers)
+        except InputError:  # It may take tokens.
+            return rows.round().astype(np.int32)
+        return rows

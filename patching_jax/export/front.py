@@ -1,0 +1,109 @@
+"""The part of an export that comes before the patch: its inputs, and what stands for the base."""
+
+import abc
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+import pandas as pd
+
+from patching_jax import validation
+from patching_jax.bases import encoding
+from patching_jax.bases.encoding import Encoded
+from patching_jax.bases.protocol import Base
+from patching_jax.errors import InputError
+from patching_jax.export.graph import MICROSOFT, ML, Graph, Value, nodes_of
+from patching_jax.patcher.state import PatcherState
+from patching_jax.validation import Rows
+
+MADE_UP_ROWS = 128
+UNSEEN = "Noch nie da ✓"
+# The lowest that onnxruntime 1.20 runs with all the operators on text.
+_VERSIONS = {"": 20, ML: 2, MICROSOFT: 1}
+IR_VERSION = 9
+
+Feed = dict[str, np.ndarray]
+
+
+class Front(abc.ABC):
+    """One kind of base, for one export.
+
+    Attributes:
+        rows: Those that the export is checked on: the user's, or else made up.
+        layers: Those that the graph is to give.
+    """
+
+    def __init__(self, base: Base, state: PatcherState, rows: Rows | None) -> None:
+        self.base, self.state, self.random = base, state, np.random.default_rng(0)
+        self.layers = state.answering_layers if state.patched else []
+        self.made_up = rows is None
+        self.rows = self.make_up() if rows is None else rows
+
+    @abc.abstractmethod
+    def build(self, graph: Graph) -> tuple[list[Value], Value]:
+        """Adds the inputs, and gives the features `[d]` of each layer and the probabilities."""
+
+    @abc.abstractmethod
+    def feed(self) -> Feed:
+        """What a server would give the built graph for the rows."""
+
+    def encode(self, layers: Sequence[str]) -> Encoded:
+        """What the base makes of the rows."""
+        try:
+            return encoding.encode(self.base, self.rows, layers)
+        except Exception as error:  # The user's model may raise anything.
+            if not self.made_up:
+                raise
+            raise needs_rows(f"the base fails on made-up ones ({error})") from error
+
+    def make_up(self) -> Rows:
+        """Rows that the base may take."""
+        shape = self.row_shape()
+        return self.random.random((MADE_UP_ROWS if len(shape) < 3 else 16, *shape), np.float32)
+
+    def row_shape(self) -> tuple[int, ...]:
+        """The shape of one row."""
+        shape = self.state.layout.shape or self.base.input_shape
+        if shape is None or not all(shape):
+            raise needs_rows("the shape of a row is not known yet")
+        return tuple(filter(None, shape))
+
+    def prefix(self) -> str:
+        """What begins the names of the values that the export adds."""
+        return "patch/"
+
+    def model(self, graph: onnx.GraphProto) -> onnx.ModelProto:
+        """The model around the finished `graph`."""
+        domains = {node.domain for node in nodes_of(graph)}
+        versions = [onnx.helper.make_opsetid(*v) for v in _VERSIONS.items() if v[0] in domains]
+        return onnx.helper.make_model(graph, opset_imports=versions, ir_version=IR_VERSION)
+
+    def draw(self, choices: Sequence[object]) -> np.ndarray:
+        """A made-up column of objects."""
+        return np.array(choices, object)[self.random.integers(len(choices), size=MADE_UP_ROWS)]
+
+
+def needs_rows(reason: str) -> InputError:
+    """The error for an export that cannot do with made-up rows."""
+    return InputError(
+        f"The export needs some of your rows, since {reason}. Give them as export(path, x), or "
+        "with --stream."
+    )
+
+
+def by_column(table: Rows, inputs: Sequence[Value]) -> Feed:
+    """The columns of `table`, in order, as `[n, 1]` in the types of `inputs`."""
+    frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(_dense(table))
+    feed = {}
+    for value, (_, column) in zip(inputs, frame.items(), strict=True):
+        cells = column.astype(object)
+        if value.dtype.hasobject:
+            cells = cells.where(cells.notna(), "").map(str)
+        else:
+            cells = pd.to_numeric(cells, errors="coerce")
+        feed[value.name] = cells.to_numpy(value.dtype)[:, None]
+    return feed
+
+
+def _dense(rows: Rows) -> np.ndarray:
+    return rows if isinstance(rows, np.ndarray) else validation.as_dense(rows)

@@ -1,0 +1,124 @@
+"""What a graph makes of a server's inputs, against what the base makes of the same rows."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from scipy.special import softmax
+from sklearn.ensemble import HistGradientBoostingClassifier
+
+import patching_jax as pj
+from patching_jax.bases import encoding
+from patching_jax.bases.own import Scaling, SmallBase
+from patching_jax.files import one_hot
+from patching_jax.files.gaps import Gaps
+from patching_jax.patcher.candidates import Candidate
+from patching_jax.validation import check_rows
+from tests import zoo
+
+onnx = pytest.importorskip("onnx", reason="needs the extra onnx")
+onnxruntime = pytest.importorskip("onnxruntime", reason="needs the extra onnx")
+
+from patching_jax.export import writing  # noqa: E402
+from patching_jax.export.graph import Graph  # noqa: E402
+
+RNG = np.random.default_rng(0)
+
+
+def check(base, x, tolerance=0.0):
+    """Compares features and probabilities on `x`, for a graph that was built without `x`."""
+    state = pj.Patcher(base)._state
+    rows, layout = check_rows(x, state.layout)
+    layers = encoding.candidates(base, rows)[:1]
+    features, probs = encoding.encode(base, rows, layers)
+    expected, width = features[layers[0]], features[layers[0]].shape[1]
+    leader = Candidate(layers[0], width, width, None, patched=True)
+    front = writing.front_for(base, state._replace(layout=layout, candidates=(leader,)), None)
+    front.encode(layers)
+    graph = Graph(front.prefix())
+    (found,), answer = front.build(graph)
+    model = front.model(graph.finish({"out features": found, "out probs": answer}))
+    front.rows = rows
+    served = onnxruntime.InferenceSession(model.SerializeToString()).run(None, front.feed())
+    np.testing.assert_allclose(served[0], expected, 0, tolerance + 1e-12, strict=True)
+    np.testing.assert_allclose(served[1], probs, 0, 1e-5, strict=True)
+    return {value.name: value for value in model.graph.input}
+
+
+def one_of_each(cases):
+    """Each model once, with the kinds of labels in turn."""
+    names = list(dict.fromkeys(case.name for case in cases))
+    groups = [[case for case in cases if case.name == name] for name in names]
+    return [group[turn % len(group)] for turn, group in enumerate(groups)]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("case", one_of_each(zoo.CASES), ids=str)
+def test_a_scikit_learn_model(case):
+    fitted = zoo.fitted(case)
+    check(pj.from_sklearn(fitted.model), fitted.rows(zoo.table(case, 1)[0]))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("case", one_of_each(zoo.EXPORTED), ids=str)
+def test_the_same_as_onnx(case, tmp_path):
+    fitted = zoo.fitted(case)
+    check(pj.from_onnx(fitted.export(tmp_path / "model.onnx")), fitted.rows(zoo.table(case, 1)[0]))
+
+
+def test_many_categories_are_hashed_even_if_they_are_new():
+    def table(values):
+        codes = RNG.integers(values, size=300).astype(float)
+        names = [f" é{code:.0f}😀" if code else None for code in codes]
+        return pd.DataFrame({"name": names, "code": np.where(codes == 1, np.nan, codes - 5)})
+
+    model = HistGradientBoostingClassifier(max_iter=2, categorical_features=["name", "code"])
+    base = pj.from_sklearn(model.fit(table(20), np.arange(300) % 2))
+    assert list(check(base, table(40))) == ["name", "code", "base_probabilities"]
+
+
+TEXTS = [
+    *("red", " red\t", "re\u200bd", "Red", "r ed", "", " ", "?", " nan", "None", None, "3", "3.0"),
+    *("03", "-4,00 ", "3.5", "3.", "'=1+1", "'@x", "'x", "zürich", "東京", "🙂", "x" * 300),
+]
+
+
+@pytest.mark.parametrize("flagged", [[0, 1], [], None])
+def test_a_trained_base_reads_untidy_and_new_categories(flagged):
+    categories = (None, ("3", "=1+1", "None", "red"), None, ("blue", "red"))
+    width = one_hot.width(categories) + (0 if flagged is None else len(flagged) + 1)
+    shapes = {"fc1/kernel": (width, 8), "fc1/bias": 8, "kernel": (8, 3), "bias": 3}
+    base = SmallBase(
+        categories,
+        Scaling(RNG.permutation(width), RNG.normal(size=width), RNG.random(width) + 0.5),
+        {name: RNG.normal(0, 0.2, shape).astype("f") for name, shape in shapes.items()},
+        Gaps([0.1, "None", 7.0, ""], flagged),
+    )
+    base.columns = ("a", "b", "c", "d")
+    a, c = RNG.choice([np.nan, 0.3, -2, 1e30], (2, len(TEXTS)))
+    check(base, pd.DataFrame({"a": a, "b": TEXTS, "c": c, "d": TEXTS[::-1]}))
+
+
+SHAPED = {
+    "gaps": lambda x: x,
+    "one number": lambda x: np.nan_to_num(x[:, 0]),
+    "wide maps": lambda x: np.sin(np.nan_to_num(x[:, :1, None, None]) + MAPS),
+    "sparse words": lambda x: scipy.sparse.csr_array(np.nan_to_num(x)) @ WORDS,
+}
+MAPS = RNG.normal(size=(40, 23, 23))
+WORDS = scipy.sparse.random_array((3, 40_000), density=0.05, rng=0, dtype=np.float32)
+
+
+@pytest.mark.parametrize("name", SHAPED)
+def test_a_functions_features_are_taken_as_it_gives_them(name):
+    x = RNG.choice([np.nan, 1, 2, 3.5], (9, 3)).astype("f")
+    base = pj.from_function(lambda x: (softmax(np.nan_to_num(x), axis=1), SHAPED[name](x)))
+    assert list(check(base, x)) == ["features", "base_probabilities"]
+
+
+def test_a_pytorch_layer_is_pooled_in_the_graph():
+    nn = pytest.importorskip("torch", reason="needs torch").nn
+    module = nn.Sequential(nn.Conv2d(1, 30, 3), nn.ReLU(), nn.Flatten(), nn.Linear(30 * 196, 3))
+    inputs = check(pj.from_torch(module, "1"), RNG.random((5, 1, 16, 16), np.float32))
+    dims = inputs["features"].type.tensor_type.shape.dim
+    assert [dim.dim_value for dim in dims[1:]] == [30, 14, 14]
