@@ -135,12 +135,12 @@ class FewLabels:
             new = new._collect({**part, "labels": np.full(len(taken), NO_LABEL), "cells": taken})
         return new, events
 
-    def learn(self, table: Rows, encoded: Encoded, columns: Columns, changed: bool) -> Self:
+    def learn(self, table: Rows, encoded: Encoded, columns: Columns) -> Self:
         """After labelled rows, whose other `columns` are those of `State.labelled`."""
         rows = {**self._rows(encoded), **columns}
         new = dataclasses.replace(self, width=encoded.features[str(self.layer)].shape[1])
         if self.state is not None:
-            new = new._labelled(rows, changed)
+            new = new._labelled(rows)
         return new._collect({**rows, "cells": moved_columns.cells(table)}) if new._room else new
 
     def settled(self) -> Self:
@@ -218,14 +218,14 @@ class FewLabels:
         width = encoded.features[str(self.layer)].shape[1]
         new = self._with(kept.init(width, encoded.probs.shape[1]), width=width)
         # Once they are full, the first rows are no longer the latest labels.
-        return new._labelled(self.first, False) if self.first and self._room else new
+        return new._labelled(self.first) if self.first and self._room else new
 
-    def _labelled(self, rows: Columns, changed: bool) -> Self:
+    def _labelled(self, rows: Columns) -> Self:
         state = self._started_state
         for piece in padding.pieces(len(rows["labels"]), _PIECE):
             part = {name: rows[name][piece] for name in state.labelled.columns}
             count = np.int32(piece.stop - piece.start)
-            state = _jit(learner.update)(state, _padded(part, _PIECE), count, np.bool_(changed))
+            state = _jit(learner.update)(state, _padded(part, _PIECE), count)
         return self._with(state)
 
     def _collect(self, rows: Columns) -> Self:

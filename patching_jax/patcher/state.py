@@ -278,10 +278,10 @@ def _teach_few(
         "weights": np.where(lesson.late, 0, lesson.weights).astype(np.float32),
         "learner_prob": probs[place, lesson.slots],
         "patched": np.full(len(probs), before.leader_patched),
+        "changed": np.full(len(probs), after.reported > before.reported),
         "place": place,
     }
-    changed = after.reported > before.reported
-    return after._replace(few=after.few.learn(rows, encoded, columns, changed))
+    return after._replace(few=after.few.learn(rows, encoded, columns))
 
 
 def _new_class(name: Label, row: int) -> Event:

@@ -13,8 +13,8 @@ _NOISE = 0.05
 
 def covariance(rows: patch.Regression, embedded: jax.Array) -> jax.Array:
     """The posterior covariance `[n, n]` of the rows `[n, e]`, given the labelled `rows`."""
-    explained = rows.whiten(rows.embedded @ embedded.T + patch.OFFSET_VARIANCE)
-    return embedded @ embedded.T + patch.OFFSET_VARIANCE - explained.T @ explained
+    explained = rows.whiten(rows.embedded @ embedded.T + rows.offset_variance)
+    return embedded @ embedded.T + rows.offset_variance - explained.T @ explained
 
 
 def choose(

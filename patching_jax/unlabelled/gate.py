@@ -13,9 +13,14 @@ import jax
 import jax.numpy as jnp
 
 from patching_jax.unlabelled import kernel
+from patching_jax.unlabelled.router import CORE, FRINGE, NEW, OUTSIDE
 
 _LEAD = 3.0
 _LEAD_AFTER_ALARM = 1.0
+# What it takes to give up the old rows outside the reference, in its fringe and in its core.
+_OLD_LEADS = (0.0, 0.5, _LEAD)
+# New rows that stray among the old are no sign that those have drifted, so they raise the bar.
+_STRAY_SHARES = (0.0, 0.03, 0.03)
 _HALF_LIFE, _OLD_HALF_LIFE = 96, 32
 _BASE_SMOOTHINGS = (0.01, 0.1, 0.3)
 _SMOOTHING = 0.02
@@ -34,8 +39,9 @@ class Record(NamedTuple):
         patch_scores: `[l, c]`, from earlier labels alone.
         learner_prob: What the wrapped learner gave the label.
         patched: Whether that answer was its own, and not the base's.
+        changed: Whether it then found a change, so that its answers so far say little of it.
         weights: How much the row counts; zero for a repeat.
-        new: Whether the row is of the new kind.
+        depth: As `router.depth` gives it.
     """
 
     labels: jax.Array
@@ -43,8 +49,9 @@ class Record(NamedTuple):
     patch_scores: jax.Array
     learner_prob: jax.Array
     patched: jax.Array
+    changed: jax.Array
     weights: jax.Array
-    new: jax.Array
+    depth: jax.Array
 
 
 class Verdict(NamedTuple):
@@ -53,12 +60,12 @@ class Verdict(NamedTuple):
     Attributes:
         share: The patch's part in the answer for new rows. The wrapped learner has the rest.
         sharpness: What turns the patch's scores into logits.
-        old_drifted: Whether rows of the old kind go to the wrapped learner, and not the base.
+        drifted: The depth down to which old rows go to the wrapped learner, and not the base.
     """
 
     share: jax.Array
     sharpness: jax.Array
-    old_drifted: jax.Array
+    drifted: jax.Array
 
 
 def probabilities(scores: jax.Array, sharpness: jax.Array, active: jax.Array) -> jax.Array:
@@ -92,7 +99,7 @@ def judge(
         jnp.stack([_smoothed(base_prob, part, active) for part in _BASE_SMOOTHINGS])
     )
 
-    weights = _recent(record.weights * record.new, _HALF_LIFE)
+    weights = _recent(record.weights * (record.depth == NEW), _HALF_LIFE)
     sharpnesses = jnp.array(_SHARPNESSES, jnp.float32)
     answers = probabilities(record.patch_scores, sharpnesses[:, None, None], active)
     patch_probs = jnp.sum(truth * answers, 2)
@@ -104,10 +111,10 @@ def judge(
     better = (lead > jnp.where(shifted, _LEAD_AFTER_ALARM, _LEAD)) & (extra_errors < 1.5)
     answering = jnp.where(trusted, (lead > -_LEAD) & (extra_errors < 3.5), better)
 
-    contested = learner_patched | jnp.any(record.patched & (weights > 0))
+    contested = learner_patched | jnp.any((record.patched | record.changed) & (weights > 0))
     share = jnp.where(contested, _share(record, belief @ patch_probs, weights), 1)
-    old_drifted = _old_drifted(record, base_scores, base_wrong, base_error, active)
-    return Verdict(jnp.where(answering, share, 0), belief @ sharpnesses, old_drifted)
+    drifted = _drifted(record, base_scores, base_wrong, base_error, active)
+    return Verdict(jnp.where(answering, share, 0), belief @ sharpnesses, drifted)
 
 
 def _share(record: Record, patch_prob: jax.Array, weights: jax.Array) -> jax.Array:
@@ -116,25 +123,36 @@ def _share(record: Record, patch_prob: jax.Array, weights: jax.Array) -> jax.Arr
     mixed = shares[:, None] * patch_prob + (1 - shares[:, None]) * record.learner_prob
     labels = jnp.sum(weights > 0, dtype=jnp.float32)
     leaning = 4 * jnp.log(_EVEN_LABELS / (labels + 1))
-    totals = jnp.log(mixed + 1e-3) @ (weights * record.patched)
+    # Once the learner has answered, going back to the base is its own choice too.
+    started = jnp.cumsum(record.patched | record.changed) > 0
+    current = jnp.cumsum(record.changed[::-1])[::-1] == 0
+    totals = jnp.log(mixed + 1e-3) @ (weights * (started & current))
     return jax.nn.softmax(totals + leaning * shares) @ shares
 
 
-def _old_drifted(
+def _drifted(
     record: Record,
     base_scores: jax.Array,
     base_wrong: jax.Array,
     base_error: jax.Array,
     active: jax.Array,
 ) -> jax.Array:
-    """Whether, on rows of the old kind, the learner beats the base or the base has broken down."""
-    weights = _recent(record.weights * ~record.new, _OLD_HALF_LIFE)
+    """The depth down to which the learner beats the base, or the base has broken down."""
     learner_scores = jnp.log(_smoothed(record.learner_prob, _SMOOTHING, active))
-    lead = jnp.min((learner_scores - base_scores) @ (weights * record.patched))
     usual = jnp.minimum(base_error + 0.1, 0.9)
     broken = (1 + usual) / 2
     odds = jnp.log(jnp.where(base_wrong, broken / usual, (1 - broken) / (1 - usual)))
-    return jnp.maximum(lead, odds @ weights) > _LEAD
+
+    def evidence(weights: jax.Array) -> jax.Array:
+        lead = jnp.min((learner_scores - base_scores) @ (weights * record.patched))
+        return jnp.maximum(lead, odds @ weights)
+
+    new = record.depth == NEW
+    bands = record.depth == jnp.array([OUTSIDE, FRINGE, CORE])[:, None]
+    found = jax.vmap(evidence)(bands * _recent(record.weights * ~new, _OLD_HALF_LIFE))
+    strays = jnp.maximum(evidence(new & (record.weights > 0)), 0)
+    bars = jnp.array(_OLD_LEADS, jnp.float32) + jnp.array(_STRAY_SHARES, jnp.float32) * strays
+    return jnp.argmax(jnp.pad(jnp.cumsum(found - bars), (1, 0))).astype(jnp.int32)
 
 
 def _recent(weights: jax.Array, half_life: int) -> jax.Array:

@@ -92,12 +92,10 @@ def observe(
     ), taken
 
 
-def update(state: State, rows: dict[str, jax.Array], count: jax.Array, changed: jax.Array) -> State:
-    """Takes the first `count` of the labelled `rows`, which have the columns of `State.labelled`.
-
-    `changed` `[]` says that the wrapped learner has found a change, so that the pool will too.
-    """
-    age = jnp.where(changed, jnp.minimum(state.age, 4 * BLOCK), state.age)
+def update(state: State, rows: dict[str, jax.Array], count: jax.Array) -> State:
+    """Takes the first `count` of the `rows`, which have the columns of `State.labelled`."""
+    # After a change that the wrapped learner has found, the pool will change too.
+    age = jnp.where(rows["changed"].any(), jnp.minimum(state.age, 4 * BLOCK), state.age)
     return _pooled(state._replace(labelled=state.labelled.push(rows, count), age=age), rows, count)
 
 
@@ -138,11 +136,11 @@ def solve(
         trust: `[]` bool, whether the patch may answer before labels favour it.
     """
     labelled, columns = state.labelled, state.labelled.columns
-    labels, new = columns["labels"], router.is_new(found.router, labelled.features)
+    labels, depth = columns["labels"], router.depth(found.router, labelled.features)
     weights = columns["weights"] * labelled.held
     weights /= kernel.mean(weights, weights > 0) + 1e-30
     embedded = geometry.embed(found.geometry, labelled.features)
-    rows = patch.regression(embedded, labels, weights * new, active)
+    rows = patch.regression(embedded, labels, weights * (depth == router.NEW), active)
     seen = jnp.any(rows.used[:, None] & (labels[:, None] == jnp.arange(len(active))), 0)
     prior = patch.prior(found.smoother, found.recentred, seen, active)
 
@@ -159,11 +157,12 @@ def solve(
         patch.forecasts(rows, prior, known),
         columns["learner_prob"],
         columns["patched"],
+        columns["changed"] & labelled.held,
         weights * fresh,
-        new,
+        depth,
     )
     shifted = state.alarm.kind == WITHIN
-    clear = (found.router.distance > _LEAST_DISTANCE) | jnp.isfinite(found.router.threshold)
+    clear = (found.router.distance > _LEAST_DISTANCE) | jnp.isfinite(found.router.borders[0])
     trusted = trust & shifted & clear
     verdict = gate.judge(record, active, learner_patched, shifted, trusted, _base_error(state))
     return Solution(patch.fit(rows, prior, found.smoother, active), rows, verdict)
@@ -179,15 +178,16 @@ def predict(
 ) -> jax.Array:
     """The final answer `[n, c]`, from the base's `[n, o]` and the wrapped learner's `[n, c]`."""
     chex.assert_shape(learner_probs, (len(features), len(active)))
-    share, sharpness, old_drifted = solution.verdict
+    share, sharpness, drifted = solution.verdict
 
     def mixed() -> jax.Array:
         scores = solution.patch(geometry.embed(found.geometry, features))
         return share * gate.probabilities(scores, sharpness, active) + (1 - share) * learner_probs
 
     for_new = jax.lax.cond(share > 0, mixed, lambda: learner_probs)
-    for_old = jnp.where(old_drifted, learner_probs, _in_slots(base_probs, active))
-    return jnp.where(router.is_new(found.router, features)[:, None], for_new, for_old)
+    depth = router.depth(found.router, features)[:, None]
+    for_old = jnp.where(depth <= drifted, learner_probs, _in_slots(base_probs, active))
+    return jnp.where(depth == router.NEW, for_new, for_old)
 
 
 def query(

@@ -17,7 +17,7 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 from patching_jax.unlabelled import kernel
 
 _NOISE = 0.2
-OFFSET_VARIANCE = 0.03
+_SHARE_DEVIATION = 1.6  # Of a class's share, in units of an even one.
 _SMOOTHING = 0.005  # For each row of the pool.
 _PRIOR_TEMPERATURE, _POOL_TEMPERATURE = 0.6, 0.1
 # Smoothing shrinks scores, and this gives some of their size back.
@@ -87,12 +87,14 @@ class Regression(NamedTuple):
         embedded: `[l, e]`, zero in the rows not used.
         targets: `[l, c]`, centred one-hot labels.
         used: `[l]` bool.
+        offset_variance: `[]`, the prior variance of a class's offset.
         factor: `[l, l]`, the Cholesky factor of the rows' covariance.
     """
 
     embedded: jax.Array
     targets: jax.Array
     used: jax.Array
+    offset_variance: jax.Array
     factor: jax.Array
 
     def whiten(self, values: jax.Array) -> jax.Array:
@@ -108,9 +110,10 @@ def regression(
     used = weights > 0
     embedded = jnp.where(used[:, None], embedded, 0)
     noise = _NOISE / jnp.clip(weights, 1e-6, 100)
-    gram = kernel.masked(embedded @ embedded.T + OFFSET_VARIANCE, used, noise)
+    offset_variance = (_SHARE_DEVIATION / active.sum(dtype=jnp.float32)) ** 2
+    gram = kernel.masked(embedded @ embedded.T + offset_variance, used, noise)
     targets = _centred(jax.nn.one_hot(labels, len(active), dtype=jnp.float32), active)
-    return Regression(embedded, targets, used, jnp.linalg.cholesky(gram))
+    return Regression(embedded, targets, used, offset_variance, jnp.linalg.cholesky(gram))
 
 
 def posterior(rows: Regression, mean: Linear) -> Linear:
@@ -118,7 +121,7 @@ def posterior(rows: Regression, mean: Linear) -> Linear:
     surprises = rows.whiten(rows.targets - mean(rows.embedded))
     dual = solve_triangular(rows.factor, surprises, lower=True, trans=1)
     return Linear(
-        mean.weights + rows.embedded.T @ dual, mean.offset + OFFSET_VARIANCE * dual.sum(0)
+        mean.weights + rows.embedded.T @ dual, mean.offset + rows.offset_variance * dual.sum(0)
     )
 
 

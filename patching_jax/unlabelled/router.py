@@ -13,6 +13,10 @@ from jax.scipy.linalg import solve_triangular
 from patching_jax.unlabelled import kernel
 from patching_jax.unlabelled.state import Queue
 
+# A row of the old kind may still score outside the whole reference, or like its fringe.
+NEW, OUTSIDE, FRINGE, CORE = range(4)
+
+_FRINGE_SHARE = 0.03
 _ANCHORS = 512
 _NOISE = 0.1
 _SOFTNESS = 0.1
@@ -29,7 +33,8 @@ class Router(NamedTuple):
         used: `[a]` bool.
         coefficients: `[a]`.
         left_out: `[a]`, each anchor's score from the others.
-        threshold: `[]`, above which a row is new; minus infinity if the kinds are not apart.
+        borders: `[3]`, the scores below which a row is `OUTSIDE`, in the `FRINGE` and in the
+            `CORE`; minus infinity if the kinds are not apart.
         distance: `[]`, the estimated total variation between the reference and the pool.
     """
 
@@ -38,7 +43,7 @@ class Router(NamedTuple):
     used: jax.Array
     coefficients: jax.Array
     left_out: jax.Array
-    threshold: jax.Array
+    borders: jax.Array
     distance: jax.Array
 
 
@@ -71,13 +76,22 @@ def fit(reference: Queue, pool: Queue) -> Router:
     error = jnp.sqrt(both * (1 - both) * jnp.sum(1 / sizes))
     differ = (found - strays > _CLEARLY * error) & sides.any(1).all()
     threshold = jnp.where(differ & (strays <= _MOST_STRAYS), threshold, -jnp.inf)
+    ranked = jnp.sort(jnp.where(sides[0], left_out, -jnp.inf), descending=True)
+    inner = ranked[(jnp.array([0, _FRINGE_SHARE], jnp.float32) * sizes[0]).astype(jnp.int32)]
+    borders = jnp.minimum(threshold, jnp.concatenate([threshold[None], inner]))
     distance = jnp.where(differ, found - strays, 0)
-    return Router(standardise, anchors, used, coefficients, left_out, threshold, distance)
+    return Router(standardise, anchors, used, coefficients, left_out, borders, distance)
 
 
 def is_new(router: Router, features: jax.Array) -> jax.Array:
     """`[n]` bool for `features` `[n, k]`; all true if the kinds are not apart."""
+    return depth(router, features) == NEW
+
+
+def depth(router: Router, features: jax.Array) -> jax.Array:
+    """`[n]` int32 from `NEW` to `CORE`: how far `features` `[n, k]` lie inside the old kind."""
     squared = kernel.distances(router.standardise(features), router.anchors)
     twins = kernel.same(squared) & router.used
     fitted = kernel.gaussian(squared) @ router.coefficients
-    return jnp.where(twins.any(1), router.left_out[twins.argmax(1)], fitted) > router.threshold
+    scores = jnp.where(twins.any(1), router.left_out[twins.argmax(1)], fitted)
+    return jnp.sum(scores[:, None] <= router.borders, 1, dtype=jnp.int32)

@@ -87,8 +87,8 @@ class State(NamedTuple):
         pool: The latest rows, with or without a label.
         support: The pool as it was at the last `refresh`. Patch and router are fitted to it.
         labelled: The latest labelled rows. `learner_prob` is what the wrapped learner gave the
-            label before it saw it, `patched` whether that answer was its own or the base's, and
-            `place` the row's index in its batch.
+            label before it saw it, `patched` whether that answer was its own or the base's,
+            `changed` whether it found a change in this batch, and `place` the row's index there.
         alarm: The shift alarm.
         age: `[]` int32, the rows since the last sign of a change.
         fresh: `[]` int32, the rows of the pool that the support lacks.
@@ -121,6 +121,7 @@ def init(features: int, outputs: int) -> State:
         weights=np.float32,
         learner_prob=np.float32,
         patched=np.bool_,
+        changed=np.bool_,
         place=np.int32,
     )
     reference, pool = queue(REFERENCE_ROWS, labels=np.int32), queue(POOL_ROWS)

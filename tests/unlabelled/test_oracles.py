@@ -106,7 +106,7 @@ def test_the_process_agrees_with_the_textbook():
         answers = patch.posterior(rows, mean)(x)
         return answers, patch.forecasts(rows, mean, known), acquisition.covariance(rows, x)
 
-    gram, residuals = x @ x.T + 0.03, np.eye(4)[labels] - ACTIVE / 3 - mean(x)
+    gram, residuals = x @ x.T + (1.6 / 3) ** 2, np.eye(4)[labels] - ACTIVE / 3 - mean(x)
 
     def gain(count):
         (used,) = np.nonzero(weights[:count])
@@ -140,7 +140,16 @@ def test_each_pick_leaves_the_least_variance():
     assert jax.jit(acquisition.choose)(*given, 5)[:5].tolist() == expected
 
 
-def verdict(base_right, patch_right, *, new=True, learner=None, trusted=False, repeats=False):
+def verdict(
+    base_right,
+    patch_right,
+    *,
+    depth=router.NEW,
+    learner=None,
+    trusted=False,
+    repeats=False,
+    changed=-1,
+):
     """The verdict on 20 rows of class 0, of which the base and the patch get so many right."""
     base, own = (np.eye(4, dtype="f")[1 - (np.arange(20) < n)] for n in (base_right, patch_right))
     record = gate.Record(
@@ -149,8 +158,9 @@ def verdict(base_right, patch_right, *, new=True, learner=None, trusted=False, r
         0.5 * own,
         base[:, 0] if learner is None else np.full(20, learner, "f"),
         np.full(20, learner is not None),
+        np.arange(20) == changed,
         (np.arange(20) >= 19 * repeats).astype("f"),
-        np.full(20, new),
+        np.full(20, depth, np.int32),
     )
     return jax.jit(gate.judge)(record, ACTIVE, learner is not None, False, trusted, 0.05)
 
@@ -164,8 +174,18 @@ def test_labels_decide_who_answers():
     assert verdict(0, 10, learner=0.99).share < 0.25 < 0.75 < verdict(0, 20, learner=0.4).share
 
 
+def test_a_change_that_the_learner_finds_voids_its_earlier_answers():
+    shares = [verdict(0, 20, learner=said, changed=19).share for said in (0.01, 0.99)]
+    assert shares[0] == shares[1] < verdict(0, 20, learner=0.01, changed=9).share
+
+
 def test_old_rows_leave_the_base_only_if_their_own_labels_say_so():
-    assert verdict(0, 20, new=False).old_drifted
-    assert verdict(16, 20, new=False, learner=0.99).old_drifted
-    assert not verdict(19, 20, new=False, learner=0.8).old_drifted
-    assert not verdict(0, 20, learner=0.99).old_drifted
+    assert verdict(0, 20, depth=router.CORE).drifted == router.CORE
+    assert verdict(16, 20, depth=router.CORE, learner=0.99).drifted == router.CORE
+    assert verdict(19, 20, depth=router.CORE, learner=0.8).drifted == router.NEW
+    assert verdict(0, 20, learner=0.99).drifted == router.NEW
+
+
+def test_new_rows_that_stray_among_the_old_do_not_take_the_core_from_the_base():
+    strays = np.repeat([router.NEW, router.OUTSIDE, router.FRINGE, router.CORE], [14, 2, 3, 1])
+    assert verdict(0, 20, depth=strays, learner=0.99).drifted == router.FRINGE
