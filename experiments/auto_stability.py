@@ -1,6 +1,6 @@
 """Whether `auto` stays quiet when nothing changes, and finite over a very long stream.
 
-  stationary: streams of MNIST under the FC base, in batches of 50, with no row twice in a stream.
+  stationary: streams of MNIST under the FC base, with no row twice in a stream.
   detector: the change detector alone, on simulated errors, looked at after every row.
   small_batches, large_batches: two features, whose sums are as ill-conditioned as any can be.
 
@@ -34,6 +34,8 @@ def define(values: flags.FlagValues) -> None:
     auto_study.define(values)
     flags.DEFINE_list("checks", list(CHECKS), "Which to run.", values)
     flags.DEFINE_integer("streams", 100, "How many stationary streams.", 1, None, values)
+    flags.DEFINE_integer("batches", 200, "The batches in each.", 1, None, values)
+    flags.DEFINE_integer("batch_size", 50, "The rows in each of those.", 1, None, values)
     flags.DEFINE_integer("first_stream", 0, "The number of the first.", 0, None, values)
 
 
@@ -46,7 +48,7 @@ def run(values: flags.FlagValues) -> None:
         piece = check
         if check == "stationary":
             streams = range(values.first_stream, values.first_stream + values.streams)
-            size = auto_study.pick(values, (streams[:2], 10), (streams, 200))
+            size = auto_study.pick(values, (streams[:2], 10), (streams, values.batches))
             name, table, piece = check, stationary(values, *size), f"from_{streams.start:03}"
         elif check == "detector":
             name, table = check, detector(key, *auto_study.pick(values, (2, 200), (250, 10_000)))
@@ -66,7 +68,8 @@ def stationary(values: flags.FlagValues, streams: range, batches: int) -> pd.Dat
 
     def make_run(index: int) -> tuple[np.uint32, np.ndarray]:
         seed = 1000 * values.first_seed + streams[index]
-        return np.uint32(seed), np.random.default_rng(seed).choice(unseen, (batches, 50), False)
+        shape = batches, values.batch_size
+        return np.uint32(seed), np.random.default_rng(seed).choice(unseen, shape, False)
 
     def start(shared: Any, run: Any) -> Carry:
         (base, images, _), (seed, rows) = shared, run

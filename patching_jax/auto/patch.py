@@ -105,13 +105,11 @@ def learn(
     ages = window.ages(ring, len(ring.losses))
     scored = window.read(ring.rows, ring.end - 1 - ages)
     importance = mixing.importance(ages, jnp.minimum(rows, len(ages) - ring.waiting), rows)
+    # Rows that were sent again would favour the experts that learn by heart.
+    importance *= scored.weights * ~scored.resent
+    importance *= jnp.where(scored.late, jnp.float32(_LATE_WEIGHT), 1)
     weights = mixing.refit(
-        patch.weights,
-        training.prior,
-        ring.votes,
-        scored.labels,
-        importance * scored.weights * jnp.where(scored.late, jnp.float32(_LATE_WEIGHT), 1),
-        block.active,
+        patch.weights, training.prior, ring.votes, scored.labels, importance, block.active
     )
     patch = patch._replace(params=params, weights=weights, rows=count_up(patch.rows, count))
     return patch, Training(states, training.prior, rows)

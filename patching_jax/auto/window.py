@@ -15,9 +15,11 @@ BLOCK = 128
 _MOST_COPIES = 32
 # The share of a block's copies with another label from which it is labelled anew, not sent again.
 _RELABELLED = 0.05
+# The share of copies from which a block is no sample of the stream, with its own share of repeats.
+_RESENT = 0.75
 
 
-@stored_as("hashed", "base_probs", "labels", "weights", "late", "repeated", "digests")
+@stored_as("hashed", "base_probs", "labels", "weights", "late", "repeated", "resent", "digests")
 class Examples(NamedTuple):
     """Labelled rows.
 
@@ -28,6 +30,7 @@ class Examples(NamedTuple):
         weights: `[n]`, zero where there is no row.
         late: `[n]` bool, for rows that are older than others before them.
         repeated: `[n]` bool, for copies of earlier rows.
+        resent: `[n]` bool, for copies in a block of hardly anything else, whatever their labels.
         digests: `[n]` uint32, equal for equal features.
     """
 
@@ -37,6 +40,7 @@ class Examples(NamedTuple):
     weights: jax.Array
     late: jax.Array
     repeated: jax.Array
+    resent: jax.Array
     digests: jax.Array
 
     @property
@@ -78,7 +82,7 @@ def empty(size: int, history: int, hashed: int, classes: int, votes: Mapping[str
     rows = Examples(
         jnp.zeros((size, hashed), jnp.float32),
         jnp.zeros((size, classes), jnp.float32),
-        *(jnp.zeros(size, kind) for kind in ("int32", "float32", "bool", "bool", "uint32")),
+        *(jnp.zeros(size, kind) for kind in ("i4", "f4", "bool", "bool", "bool", "u4")),
     )
     said = {name: jnp.zeros((history, v, classes), jnp.float32) for name, v in votes.items()}
     return Window(rows, said, jnp.zeros((history, 2), jnp.float32), *jnp.zeros(4, jnp.int32))
@@ -97,7 +101,8 @@ def labelled_block(
         for part, kind in zip(parts, ("f4", "f4", "i4", "f4", "bool"), strict=True)
     )
     hashed = embedding.hash_features(projection, features)
-    return Examples(hashed, base_probs, labels, weights, late, jnp.zeros_like(late), digest(hashed))
+    unmarked = jnp.zeros_like(late)
+    return Examples(hashed, base_probs, labels, weights, late, unmarked, unmarked, digest(hashed))
 
 
 def digest(rows: jax.Array) -> jax.Array:
@@ -123,7 +128,9 @@ def push(window: Window, block: Examples, count: jax.Array) -> Window:
         changed |= jnp.any(twins & (block.labels[:, None] != earlier.labels), 1)
     copied = (copies > 0) & (block.weights > 0)
     relabelled = jnp.sum(changed & copied) > _RELABELLED * copied.sum()
-    block = block._replace(repeated=copied & (copies < _MOST_COPIES) & ~relabelled)
+    copied &= copies < _MOST_COPIES
+    resent = copied & (copied.sum() > _RESENT * count)
+    block = block._replace(repeated=copied & ~relabelled, resent=resent)
     return window._replace(
         rows=_write(window.rows, window.seen, block, count),
         seen=window.seen + count,

@@ -132,6 +132,7 @@ def _scored_anew(old: Arrays) -> Arrays:
         "window/rows/weights": (np.arange(1024) < held).astype("f"),
         "window/rows/late": np.zeros(1024, bool),
         "window/rows/repeated": np.zeros(1024, bool),
+        "window/rows/resent": np.zeros(1024, bool),
         "window/rows/digests": np.zeros(1024, np.uint32),
         "trend/extreme": trend + np.finfo("f").min,
         "trend/records": trend,
