@@ -111,7 +111,7 @@ def _arg(kind: str, graph: Graph, out: Any, x: Value, *, axes: Sequence[int], **
     return graph.cast(index, out.dtype)
 
 
-def _top_k(graph: Graph, out: Any, x: Value, *, k: int, axis: int = -1) -> list[Value]:
+def _top_k(graph: Graph, out: Any, x: Value, *, k: int, axis: int = -1, **_: Any) -> list[Value]:
     values, indices = graph.node("TopK", [x, [k]], 2, axis=axis % x.ndim + 1)
     index = Value(indices, np.dtype(np.int64), out.shape)
     return [Value(values, x.dtype, out.shape), graph.cast(index, np.int32)]

@@ -80,6 +80,12 @@ def _split(x: jax.Array, *, sizes: Sequence[int], axis: int) -> list[jax.Array]:
     return [lax.slice_in_dim(x, start, stop, axis=axis) for start, stop in edges]
 
 
+def _tile(x: jax.Array, *, reps: Sequence[int]) -> jax.Array:
+    for axis, count in enumerate(reps):
+        x = lax.concatenate([x] * count, axis)
+    return x
+
+
 def _reverse(x: jax.Array, *, dimensions: Sequence[int]) -> jax.Array:
     for axis in dimensions:
         x = jnp.take(x, np.arange(x.shape[axis])[::-1], axis, mode="clip")
@@ -92,15 +98,13 @@ def _cond(index: jax.Array, *operands: jax.Array, branches: Any, **_: Any) -> li
 
 
 def _scan(
-    *operands: jax.Array,
-    jaxpr: core.ClosedJaxpr,
-    length: int,
-    num_consts: int,
-    num_carry: int,
-    reverse: bool,
-    **_: Any,
+    *operands: jax.Array, jaxpr: Any, length: int, reverse: bool, **params: Any
 ) -> list[jax.Array]:
     """Unrolls the loop, unless it only adds up its steps: those can all be taken at once."""
+    if "ft_in" in params:  # Later releases of JAX.
+        num_consts, num_carry, _ = map(len, params["ft_in"].unpack())
+    else:
+        num_consts, num_carry = params["num_consts"], params["num_carry"]
     step = functools.partial(core.jaxpr_as_fun(jaxpr), *operands[:num_consts])
     carry, xs = operands[num_consts : num_consts + num_carry], operands[num_consts + num_carry :]
     if xs and _only_adds(jaxpr.jaxpr, num_consts, num_carry):
@@ -129,9 +133,9 @@ def _only_adds(body: core.Jaxpr, first: int, count: int) -> bool:
 _REWRITES: dict[str, Callable[..., Any]] = {
     "clamp": lambda low, x, high: jnp.minimum(jnp.maximum(x, low), high),
     "cond": _cond,
-    "copy": lambda x: x,
+    "copy": lambda x, **_: x,
     "dynamic_slice": _dynamic_slice,
-    "erfc": lambda x: 1 - lax.erf(x),
+    "erfc": lambda x, **_: 1 - lax.erf(x),
     "exp2": lambda x, **_: jnp.exp(x * math.log(2)),
     "expm1": lambda x, **_: jnp.exp(x) - 1,
     "gather": _gather,
@@ -146,8 +150,9 @@ _REWRITES: dict[str, Callable[..., Any]] = {
     "rsqrt": lambda x, **_: 1 / jnp.sqrt(x),
     "scan": _scan,
     "split": _split,
-    "square": lambda x: x * x,
+    "square": lambda x, **_: x * x,
     "stack": lambda *xs, axis: lax.concatenate([jnp.expand_dims(x, axis) for x in xs], axis),
     "stop_gradient": lambda x: x,
+    "tile": _tile,
     "unstack": lambda x, axis: [lax.index_in_dim(x, i, axis, False) for i in range(x.shape[axis])],
 }

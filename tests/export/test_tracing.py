@@ -55,6 +55,7 @@ FUNCTIONS = {
     "rounding": lambda x: jnp.round(x * 4).clip(-2, 3) + jnp.arcsinh(x) * jnp.isfinite(x / 0),
     "masked softmax": lambda x: nn.softmax(x, where=np.arange(6) < 4),
     "shapes": lambda x: jnp.stack([jnp.pad(x[:, ::-1, 1::2].mT, 0), *jnp.split(x.mT, 2, 1)], 2),
+    "tiles": lambda x: jnp.tile(x, (1, 2, 3)),
     "constant parts": lambda x: jnp.hstack([x[:, 0], jnp.ones((len(x), 2)), x[:, 0, :0]]),
     "reductions": lambda x: x.cumsum(1).min(2) * x.prod(2) + x.argmax(2) + x.var((1, 2))[:, None],
     "products": lambda x: jnp.einsum("nab,nac,bde->nced", x, x, TABLE),
