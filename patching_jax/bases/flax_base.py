@@ -2,8 +2,9 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 import flax.errors
@@ -11,13 +12,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
-from flax import nnx
 
 from patching_jax import backend, validation
 from patching_jax.bases import flax_taps, layer_choice, outputs, pooling
 from patching_jax.bases.protocol import Base
 from patching_jax.errors import InputError, check_choice
 from patching_jax.storage import trees
+
+if TYPE_CHECKING:
+    from flax import nnx
 
 _INFERENCE = {
     "train": False,
@@ -67,7 +70,7 @@ class FlaxBase(Base):
 
 
 def from_flax(
-    module: nn.Module | nnx.Module,
+    module: "nn.Module | nnx.Module",
     variables: Any = None,
     layer: str | None = None,
     *,
@@ -87,7 +90,10 @@ def from_flax(
             `is_training`, `deterministic` or `use_running_average` are set for inference,
             unless they default to None.
     """
-    if not isinstance(module, nn.Module | nnx.Module) or not callable(module):
+    # Only those who use NNX import it: it reads JAX's internals, and fails on some releases.
+    imported: Any = sys.modules.get("flax.nnx")
+    is_nnx = imported is not None and isinstance(module, imported.Module)
+    if not (is_nnx or isinstance(module, nn.Module)) or not callable(module):
         raise InputError(f"from_flax takes a callable Flax module, not a {type(module).__name__}.")
     flags = {
         name: _INFERENCE[name]
@@ -95,10 +101,10 @@ def from_flax(
         if name in _INFERENCE and parameter.default is not None
     }
     arguments = {**flags, **(call_kwargs or {})}
-    if isinstance(module, nnx.Module):
+    if is_nnx:
         if variables is not None:
             raise InputError("An NNX module holds its own variables: pass the module alone.")
-        graph, variables = nnx.split(module)
+        graph, variables = imported.split(module)
         run = functools.partial(flax_taps.run_nnx, graph, arguments=arguments)
     else:
         if not isinstance(variables, Mapping):

@@ -10,7 +10,6 @@ from typing import Any
 
 import jax
 from flax import linen as nn
-from flax import nnx
 from flax.core import tracers
 
 from patching_jax.bases.layer_choice import Tap
@@ -99,9 +98,11 @@ def run_linen(
 
 
 def run_nnx(
-    graph: nnx.GraphDef, state: Any, x: jax.Array, arguments: Mapping[str, Any]
+    graph: Any, state: Any, x: jax.Array, arguments: Mapping[str, Any]
 ) -> tuple[Any, Recorder]:
     """The output of a split NNX module on `x`, in evaluation mode, and the values inside it."""
+    from flax import nnx
+
     recorder = Recorder(x)
     module = nnx.merge(graph, state, copy=True)
     module.eval()
@@ -113,6 +114,8 @@ def run_nnx(
 
 def _listen(module: Any, name: str, recorder: Recorder) -> None:
     """Gives `module`, a private copy, a subclass that records: NNX has no interceptors."""
+    from flax import nnx
+
     original = type(module)
 
     def call(self: Any, *args: Any, **kwargs: Any) -> Any:
