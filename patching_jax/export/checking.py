@@ -11,13 +11,15 @@ from patching_jax.export.front import Feed
 from patching_jax.patcher.state import PatcherState
 
 TOLERANCE = 1e-4
-_BLOCK_ROWS = 128
 _ROUNDINGS = np.geomspace(1e-7, 1e-5, 256, dtype=np.float32)[:, None]
 _MOST_ON_EDGE = 0.02
 
 
-def serve(content: bytes, feed: Feed) -> tuple[np.ndarray, np.ndarray]:
-    """The labels `[n]` and the probabilities `[n, c]` that the file with this `content` gives."""
+def serve(content: bytes, feed: Feed, block_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """The labels `[n]` and the probabilities `[n, c]` that the file with this `content` gives.
+
+    It gets the same blocks as the base, since dynamic quantisation takes its scales from a block.
+    """
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # Errors are raised; printing them too is noise.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
@@ -27,7 +29,7 @@ def serve(content: bytes, feed: Feed) -> tuple[np.ndarray, np.ndarray]:
         fixed = session.get_inputs()[0].shape[0]
         fixed = fixed if isinstance(fixed, int) and fixed > 0 else None
         blocks = []
-        for piece in padding.pieces(count, fixed or _BLOCK_ROWS):
+        for piece in padding.pieces(count, fixed or block_rows):
             rows = np.arange(piece.start, piece.start + fixed if fixed else piece.stop)
             block = {name: cells.take(rows, 0, mode="clip") for name, cells in feed.items()}
             blocks.append(session.run(["label", "probabilities"], block))

@@ -16,6 +16,7 @@ from patching_jax.export import answers, tracing
 from patching_jax.export.summary import Cost
 from patching_jax.patcher.few_labels import FewLabels
 from patching_jax.patcher.state import PatcherState
+from patching_jax.unlabelled import router
 
 _FEW_LABELS = "routing and the patch for few labels"
 _NEWTON_STEPS = 10
@@ -25,7 +26,7 @@ def trimmed(state: PatcherState) -> PatcherState:
     """`state` without what it has learned from unlabelled rows, if that changes no answer."""
     if state.few.engaged:
         survey, solution = state.few.fitted(len(state.classes), state.leader_patched)
-        routes = np.isfinite(survey.router.threshold) and not solution.verdict.old_drifted
+        routes = np.isfinite(survey.router.borders[0]) and solution.verdict.drifted < router.CORE
         if solution.verdict.share > 0 or (routes and state.leader_patched):
             return state
     return state._replace(few=FewLabels())

@@ -71,7 +71,7 @@ def export(
     if model.ByteSize() > _MOST_BYTES:
         raise InputError("The export would be larger than the 2 GB that one ONNX file can hold.")
     content = model.SerializeToString()
-    served = checking.serve(content, front.feed())
+    served = checking.serve(content, front.feed(), base.block_rows(front.rows))
     with _in_full_precision():
         difference, on_edge = checking.compare(state, encoded, *served)
     cost = None
