@@ -6,13 +6,15 @@ kept in NumPy, so that a stream that is all labelled compiles none of it and is 
 
 import dataclasses
 import functools
+import importlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import jax
 import numpy as np
+import threadpoolctl
 
-from patching_jax import backend, padding
+from patching_jax import backend, concurrency, padding
 from patching_jax.bases.encoding import Encoded
 from patching_jax.errors import InputError
 from patching_jax.patcher import moved_columns
@@ -26,6 +28,8 @@ from patching_jax.validation import Rows
 LEAST_REFERENCE = 50
 FIRST_ROWS = 256
 _PIECE = 256
+# The limit on threads holds for the whole process, and each holder restores what it found.
+_LAPACK_LOCK = concurrency.Lock()
 _DETAILS = {
     SHARES: "The shares of the classes have changed since the reference.",
     WITHIN: "Rows have moved from the reference within their classes.",
@@ -160,7 +164,7 @@ class FewLabels:
             new = self._with(self._started_state._replace(support=pool), keep=())
         fitted = new.state, *new.fitted(classes, patched)
         features = padding.pad_to(rows["features"], kept.POOL_ROWS)
-        picks = _jit(learner.query)(*fitted, features, _active(classes), count, np.int32(budget))
+        picks = _solved(learner.query, *fitted, features, _active(classes), count, np.int32(budget))
         return np.asarray(picks, np.intp)[:budget]
 
     def can_choose(self, budget: int, classes: int, patched: bool) -> bool:
@@ -261,12 +265,12 @@ class FewLabels:
         return self._derive("baseline", lambda: _jit(alarm.baseline)(self._started_state.reference))
 
     def _survey(self) -> learner.Survey:
-        return self._derive("survey", lambda: _jit(learner.survey)(self.state))
+        return self._derive("survey", lambda: _solved(learner.survey, self.state))
 
     def _solution(self, classes: int, patched: bool) -> learner.Solution:
         given = _active(classes), np.bool_(patched), np.bool_(self.trust)
         return self._derive(
-            (classes, patched), lambda: _jit(learner.solve)(self.state, self._survey(), *given)
+            (classes, patched), lambda: _solved(learner.solve, self.state, self._survey(), *given)
         )
 
 
@@ -274,6 +278,18 @@ class FewLabels:
 def _jit(function: Callable[..., Any]) -> Callable[..., Any]:
     # An accelerator's default precision is too coarse for Cholesky factors and for finding repeats.
     return backend.jit(jax.default_matmul_precision("highest")(function))
+
+
+def _solved(function: Callable[..., Any], *arguments: Any) -> Any:
+    """The result of a function that calls LAPACK, whose threads would spin against XLA's."""
+    with _LAPACK_LOCK, _lapack().limit(limits=1):
+        return jax.block_until_ready(_jit(function)(*arguments))
+
+
+@functools.cache
+def _lapack() -> threadpoolctl.ThreadpoolController:
+    importlib.import_module("scipy.linalg")  # JAX takes its LAPACK from there, on first use.
+    return threadpoolctl.ThreadpoolController().select(user_api="blas")
 
 
 def _active(classes: int) -> np.ndarray:

@@ -18,8 +18,8 @@ import jax.numpy as jnp
 from patching_jax.unlabelled import kernel
 from patching_jax.unlabelled.state import BLOCK, CALM, NO_LABEL, SHARES, WITHIN, Alarm, Queue
 
-# In standard deviations. A test errs once in 31,000, so 10,000 rows do in under 0.5% of streams.
-_RAISE, _KEEP = 4.0, 2.0
+# In standard deviations. A test errs once in 290,000, so 10,000 rows do in under 0.1% of streams.
+_RAISE, _KEEP = 4.5, 2.0
 _PATIENCE = 8
 _UNEXPLAINED = 0.5
 # More classes than this share their means: the reference has too few rows to tell them apart.
@@ -84,12 +84,14 @@ def evidence(known: Baseline, window: Queue) -> jax.Array:
     """`[2]` in standard deviations: that the newer block has moved, and moved within classes."""
     points = known.standardise(window.features)
     across = kernel.gaussian(kernel.distances(points, known.points)).reshape(2, BLOCK, -1)
-    between = kernel.gaussian(kernel.distances(points[BLOCK:], points[:BLOCK])).mean(1)
+    between = kernel.gaussian(kernel.distances(points[BLOCK:], points[:BLOCK]))
     means = across.mean(1)
+    # Without its nearest row, so that a row does not look new only for being a repeat.
+    near_new, near_old = ((k.sum(1) - k.max(1)) / (BLOCK - 1) for k in (between, across[0].T))
 
     def witness(weights: jax.Array) -> tuple[jax.Array, jax.Array]:
         """On the newer block and on the reference, against the first half under `weights`."""
-        return between - across[1] @ weights, means[0] - known.gram @ weights
+        return near_new - across[1] @ weights, near_old - known.gram @ weights
 
     new, old = witness(known.halves[0])
     held_out = known.halves[1]

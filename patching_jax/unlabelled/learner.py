@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 
 from patching_jax.unlabelled import acquisition, alarm, gate, geometry, kernel, patch, router
-from patching_jax.unlabelled.state import BLOCK, CALM, NO_LABEL, WITHIN, State
+from patching_jax.unlabelled.state import BLOCK, CALM, LABELLED_ROWS, NO_LABEL, WITHIN, State
 
 _LONGEST_WAIT = 2048
 # In total variation: a smaller shift is not worth recentring for.
@@ -94,8 +94,10 @@ def observe(
 
 def update(state: State, rows: dict[str, jax.Array], count: jax.Array) -> State:
     """Takes the first `count` of the `rows`, which have the columns of `State.labelled`."""
-    # After a change that the wrapped learner has found, the pool will change too.
-    age = jnp.where(rows["changed"].any(), jnp.minimum(state.age, 4 * BLOCK), state.age)
+    # After a change that the wrapped learner has found, the pool will change too. Where labels are
+    # plenty, the patch matters less and such changes are common, so surveys stay rare.
+    young = jnp.where(state.labelled.count < LABELLED_ROWS, 4 * BLOCK, _LONGEST_WAIT)
+    age = jnp.where(rows["changed"].any(), jnp.minimum(state.age, young), state.age)
     return _pooled(state._replace(labelled=state.labelled.push(rows, count), age=age), rows, count)
 
 

@@ -63,7 +63,10 @@ def test_the_alarm_is_a_rank_test_of_a_witness_from_other_rows():
     first, second, earlier, later = (
         standardised(old[::2], rows) for rows in (old[::2], old[1::2], new[:BLOCK], new[BLOCK:])
     )
-    scores = (gaussian(x, earlier).mean(1) - gaussian(x, first).mean(1) for x in (later, second))
+    scores = (
+        np.sort(gaussian(x, earlier))[:, :-1].mean(1) - gaussian(x, first).mean(1)
+        for x in (later, second)
+    )
     test = mannwhitneyu(*scores, alternative="greater", use_continuity=False)
     assert jax.scipy.stats.norm.sf(moved) == pytest.approx(test.pvalue, rel=1e-2)
 
