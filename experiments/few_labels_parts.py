@@ -1,21 +1,33 @@
 """The measurements of `experiments.few_labels`. Each yields figures for one split of one task."""
 
 import copy
-import resource
+import functools
+import itertools
+import json
+import os
+import subprocess
+import sys
+import tempfile
 import time
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
+from subprocess import PIPE
 
 import numpy as np
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import kneighbors_graph
-from sklearn.preprocessing import normalize
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler, normalize
 
 import patching_jax as pj
+from experiments import few_labels_curve
+from experiments.few_labels_curve import LABELS, curves
 from experiments.few_labels_tasks import Labelled, Task
+from patching_jax import padding
+from patching_jax.errors import InputError
 
-LABELS = (10, 30, 100, 300)
 REFERENCE_ROWS = 400
 BATCH = 50
 STREAMS, STREAM_ROWS = 20, 10_000
@@ -31,19 +43,35 @@ def labels(task: Task, seed: int) -> Figures:
     trusting = _referred(task, seed, trust=True).observe(task.pool.x)
     yield "trust_unlabelled", "0", 100 * trusting.score(*task.test)
     observed = _referred(task, seed).observe(task.pool.x)
-    for method, start in (("observed", observed), ("labels alone", task.patcher(seed))):
-        for way in ("random", "query"):
-            patcher, left = copy.copy(start), np.arange(len(task.pool.y))
-            for total, count in zip(LABELS, np.diff((0, *LABELS)), strict=True):
-                picks = patcher.query(task.pool.x[left], count) if way == "query" else range(count)
-                patcher.partial_fit(*task.pool.part(left[picks]))
-                left = np.delete(left, picks)
-                yield f"{method}, {way}", str(total), 100 * patcher.score(*task.test)
-    for total in LABELS:
+    yield from curves("observed", lambda: copy.copy(observed), task.pool, task.test)
+    rivals = {
+        "logistic regression": LogisticRegression(max_iter=1000),
+        "standardised logistic regression": make_pipeline(
+            StandardScaler(), LogisticRegression(max_iter=1000)
+        ),
+    }
+    for (method, model), total in itertools.product(rivals.items(), LABELS):
         x, y = task.pool.part(slice(total))
-        model = LogisticRegression(max_iter=1000).fit(x[:, task.outputs :], y)
+        model.fit(x[:, task.outputs :], y)
         accuracy = model.score(task.test.x[:, task.outputs :], task.test.y)
-        yield "logistic regression, random", str(total), 100 * accuracy
+        yield f"{method}, random", str(total), 100 * accuracy
+
+
+def alone(task: Task, seed: int) -> Figures:
+    """The same with no reference and nothing observed."""
+    return curves("labels alone", lambda: task.patcher(seed), task.pool, task.test)
+
+
+def release(task: Task, seed: int, checkout: Path) -> Figures:
+    """The same for the version of the package in the folder `checkout`."""
+    worker = _worker(checkout)
+    assert worker.stdin and worker.stdout
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(path := Path(folder, "split.npz"), task.outputs, seed, *task.pool, *task.test)
+        print(path, file=worker.stdin, flush=True)
+        if not (line := worker.stdout.readline()):
+            raise InputError(f"The package in {checkout} failed, as it says above.")
+    return map(tuple, json.loads(line))
 
 
 def harm(task: Task, seed: int) -> Figures:
@@ -51,10 +79,12 @@ def harm(task: Task, seed: int) -> Figures:
     rest = task.old.part(slice(REFERENCE_ROWS, None))
     first, second = np.random.default_rng(seed).permutation(task.outputs)[:2]
     dominant = np.isin(rest.y, [first, second]) | (np.arange(len(rest.y)) % 10 == 0)
-    cases = {"no change": rest, "two dominant classes": rest.part(dominant)}
+    cases = {"no change": rest}
+    if not dominant.all():
+        cases["two dominant classes"] = rest.part(dominant)
     cases |= {f"class {one} alone": rest.part(rest.y == one) for one in range(task.outputs)}
     for case, rows in cases.items():
-        # Photos are too few for a stream of one class, so theirs is drawn with replacement.
+        # Where rows are too few for a stream, they are drawn with replacement.
         drawn = np.random.default_rng(seed).choice(len(rows.y), 600, len(rows.y) < 600)
         patcher = _referred(task, seed, trust=True).observe(rows.x[drawn])
         yield "0 labels", case, 100 * (patcher.score(*rows) - task.base_accuracy(rows))
@@ -99,26 +129,37 @@ def routing(task: Task, seed: int) -> Figures:
 
 def cost(task: Task, seed: int) -> Figures:
     """The process's CPU seconds for 1,000 rows in batches, and its memory over a million rows."""
-    x, y = task.pool
-    batches = [slice(start, start + BATCH) for start in range(0, len(y), BATCH)]
-    watching, learning = _referred(task, seed, trust=True), task.patcher(seed)
-    calls = {
-        "observe": lambda batch: watching.observe(x[batch]),
-        "partial_fit": lambda batch: learning.partial_fit(x[batch], y[batch]),
-    }
-    for method, call in calls.items():
-        for _ in range(2):  # The first pass compiles.
-            start = time.process_time()
-            for batch in batches:
-                call(batch)
-        yield method, "seconds for 1,000 rows", 1000 * (time.process_time() - start) / len(y)
-    if len(task.old.y) < STREAM_ROWS:
+    batches = [task.pool.part(piece) for piece in padding.pieces(len(task.pool.y), BATCH)]
+    for case, answering in (("alone", False), ("each after predict", True)):
+        watching, learning = _referred(task, seed, trust=True), task.patcher(seed)
+        for method, patcher in (("observe", watching), ("partial_fit", learning)):
+            for _ in range(2):  # The first pass compiles.
+                start = time.process_time()
+                for rows, classes in batches:
+                    if answering:
+                        patcher.predict(rows)
+                    getattr(patcher, method)(rows, *[classes] * (patcher is learning))
+            seconds = 1000 * (time.process_time() - start) / len(task.pool.y)
+            yield method, f"seconds for 1,000 rows, {case}", seconds
+    if len(task.old.y) < STREAM_ROWS or sys.platform != "linux":
         return
     for step in range(1, 101):
         watching.observe(task.old.x[:STREAM_ROWS])
         if step in (10, 100):
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-            yield "observe", f"peak MiB after {step * STREAM_ROWS:,} rows", peak
+            yield "observe", f"resident MiB after {step * STREAM_ROWS:,} rows", _resident_mib()
+
+
+@functools.cache
+def _worker(checkout: Path) -> subprocess.Popen[str]:
+    """One process for all splits, so that it compiles once. It ends when its input closes."""
+    command = [sys.executable, "-W", "ignore", few_labels_curve.__file__]
+    environment = {**os.environ, "PYTHONPATH": str(checkout)}
+    return subprocess.Popen(command, stdin=PIPE, stdout=PIPE, env=environment, text=True)
+
+
+def _resident_mib() -> float:
+    pages = int(Path("/proc/self/statm").read_text().split()[1])
+    return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
 
 
 def _referred(task: Task, seed: int, trust: bool = False) -> pj.Patcher:

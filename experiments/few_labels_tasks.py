@@ -18,7 +18,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 
 import patching_jax as pj
-from experiments import store
+from experiments import few_labels_curve, store
 
 IMAGE_TASKS = ("sketch", "cartoon", "usps")
 TASKS = (*IMAGE_TASKS, "financial")
@@ -52,8 +52,7 @@ class Task(NamedTuple):
 
     def patcher(self, seed: int, trust: bool = False) -> pj.Patcher:
         """A new patcher around the base."""
-        base = pj.from_function(lambda rows: np.split(rows, [self.outputs], axis=1))
-        return pj.Patcher(base, range(self.outputs), seed=seed, trust_unlabelled=trust)
+        return few_labels_curve.patcher(self.outputs, seed, trust_unlabelled=trust)
 
     def base_accuracy(self, rows: Labelled) -> float:
         """The share of `rows` that the base gets right."""
