@@ -51,12 +51,12 @@ def test_neighbours_vote_as_scikit_learns_do():
     view = view_of(queries, x, y)
     metric = jax.jit(neighbours.fit_metric, static_argnums=1)(view, 5)
     votes = np.array(jax.jit(neighbours.Neighbours().vote)(metric, view))
-    for shares, weights in [
+    for voted, weights in [
         (np.expm1(votes[:, 0]) / 50, lambda distance: (distance**2 + 1e-4) ** -3),
         (votes[:, 1] / 4, "uniform"),
     ]:
         oracle = KNeighborsClassifier(32, weights=weights).fit(metric.place(x), y)
-        same = np.isclose(shares, oracle.predict_proba(metric.place(queries)), atol=1e-4)
+        same = np.isclose(voted, oracle.predict_proba(metric.place(queries)), atol=1e-4)
         assert same.all(1).mean() > 0.97  # Ties may fall either way.
 
 
