@@ -25,7 +25,11 @@ def all_blocks(page, language):
     return re.findall(f"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+# The guide's blocks need its commands between them, so tests/repair/test_guide.py runs it.
+WITH_PYTHON = [page for page in PAGES if blocks(page, "python") and page.name != "guide.md"]
+
+
+@pytest.mark.parametrize("page", WITH_PYTHON, ids=lambda page: page.name)
 def test_python_snippets_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}

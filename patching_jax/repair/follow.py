@@ -31,12 +31,13 @@ def follow(
 ) -> Scorecard:
     """Runs the model over the stream, test then train, and writes its answers to `predictions`.
 
-    Rows without a label are observed, and with `watch_all` the others too.
+    Rows without a label are observed if that is worthwhile, and with `watch_all` the others too.
     """
     patcher, stream = session.patcher, session.stream
     classes = list(map(str, to_slots(stream.classes, patcher.names)[1]))
     # The file's corrections are of answers that were given before this run began.
     deployed = copy.copy(patcher) if patcher.feedback == "corrections" else None
+    observing = watching.is_worthwhile(session)
     flattered = stream.digest in patcher.followed and not patcher.knows_ids(stream)
     tally, trail = Tally(len(classes)), Trail(classes, patcher.feed.columns)
     log, lookout = _EventLog(patcher, session.start, batch_size), watching.Lookout(patcher)
@@ -47,7 +48,7 @@ def follow(
         for batch in progress.track(batches, "batches", total):
             taught = _confirmed(batch, deployed) if deployed else batch
             known = patcher.names
-            followed = patcher.follow(taught, stream, ~taught.labelled | watch_all)
+            followed = patcher.follow(taught, stream, (~taught.labelled & observing) | watch_all)
             probs = _stacked(followed.answers, known, classes)
             # The answer to a row that has been learned would flatter the patch.
             fresh = followed.passed == Passed.NO

@@ -12,7 +12,7 @@ from patching_jax.repair.patcher import FilePatcher
 from patching_jax.repair.session import Session
 from patching_jax.repair.settings import Settings
 from patching_jax.report import shift
-from patching_jax.unlabelled.state import BLOCK, REFERENCE_ROWS
+from patching_jax.unlabelled.state import BLOCK, LABELLED_ROWS, REFERENCE_ROWS
 
 _BATCH_ROWS = 256
 _SHOWN_ROWS = 8
@@ -42,6 +42,13 @@ def preview(session: Session, settings: Settings) -> Session:
         patcher.observe(patcher.rows(batch))
     found = dict.fromkeys(event.detail for event in patcher.events_[told:])
     return dataclasses.replace(session, notes=(*session.notes, *found))
+
+
+def is_worthwhile(session: Session) -> bool:
+    """Whether to observe rows without labels. That is slow, and adds nothing to many labels."""
+    patcher, stream = session.patcher, session.stream
+    few = stream.size - stream.counts[rows.UNLABELLED] < LABELLED_ROWS
+    return few or patcher.is_observing or patcher.trust_unlabelled
 
 
 class Lookout:

@@ -3,6 +3,7 @@
 import json
 import shutil
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from PIL import Image
 import patching_jax as pj
 from patching_jax.files import join, stream, table
 from patching_jax.files.table import Options
+from patching_jax.storage import state
 
 
 @pytest.fixture
@@ -60,6 +62,14 @@ def test_overlapping_files_teach_each_row_once(files, later, verb, tmp_path):
     assert (tmp_path / "state").read_bytes() == before
     assert (tmp_path / "verdict.json").read_text() == verdict
     assert json.loads(verdict)["verdict"] == "better"
+
+
+def test_rows_without_labels_are_observed_only_while_labels_are_few(files, frame, later, verb):
+    rows = frame[500:].assign(id=range(510))
+    files(rows=rows.drop(columns="label"), many=rows[:400], few=rows[500:])
+    for labels, observed in (("many.csv", 0), ("few.csv", 100)):
+        verb("repair", stream="rows.csv", labels=labels, id_column="id", state="state", out=".")
+        assert state.load(Path("state"), "Patcher").meta["unlabelled"]["observed"] == observed
 
 
 def test_the_sheets_carry_ids_and_query_passes_over_learned_rows(files, later, verb, sheet):
