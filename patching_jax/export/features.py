@@ -3,7 +3,8 @@
 Both sides compute in float64 and round once, so that the patch gets the very same numbers.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -28,7 +29,7 @@ def narrowed(features: jax.Array) -> jax.Array:
     return features if features.shape[1] <= HASHED_WIDTH else hashed(features)
 
 
-def of_array(table: jax.Array, described: dict[int, Number]) -> jax.Array:
+def of_array(table: jax.Array, described: Mapping[int, Any]) -> jax.Array:
     """`of_table` for an array of numbers `[n, d]`."""
     if table.shape[1] > HASHED_WIDTH:
         return hashed(table)

@@ -133,7 +133,9 @@ class Onnx(front.Front):
         if labels and np.prod(labels.shape) == 1 and labels.dtype.hasobject == texts:
             slots = graph.reshape(labels, [1])
             if texts:
-                slots = text.look_up(graph, slots, {n: i for i, n in enumerate(answers.classes)})
+                slots = text.look_up(
+                    graph, slots, {n: i for i, n in enumerate(answers.classes or ())}
+                )
             elif answers.classes:
                 known = np.array(answers.classes, int)
                 slots = tracing.apply(graph, lambda x: (x == known).argmax(1)[:, None], slots)

@@ -176,7 +176,9 @@ def _pool(kind: str, graph: Graph, out: Any, x: Value, **params: Any) -> Value:
     if kind == "AveragePool":
         y = graph.elementwise("Mul", y, np.array(math.prod(sizes), y.dtype))
     order = [*others, *moving]
-    return graph.transpose(graph.reshape(y, [out.shape[i] for i in order]), np.argsort(order))
+    return graph.transpose(
+        graph.reshape(y, [out.shape[i] for i in order]), np.argsort(order).tolist()
+    )
 
 
 def _window(strides: Any, padding: Any, dilations: Any = None) -> dict[str, Any]:

@@ -45,14 +45,15 @@ def _gather(
     """Puts the indexed axes first and merges them, so that one index picks a row of the rest."""
     numbers, batch = dimension_numbers, indices.shape[:-1]
     given = {axis: indices[..., i] for i, axis in enumerate(numbers.start_index_map)}
-    starts = {
+    starts: dict[int, Any] = {
         axis: jnp.clip(start.astype(jnp.int32), 0, operand.shape[axis] - slice_sizes[axis])
         for axis, start in given.items()
     }
     paired = zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True)
     starts |= {axis: np.indices(batch, np.int32)[along] for axis, along in paired}
     rest = [axis for axis in range(operand.ndim) if axis not in starts]
-    order, place = [*starts, *rest], None
+    order = [*starts, *rest]
+    place: Any = None
     for axis, start in starts.items():
         within = np.arange(slice_sizes[axis], dtype=np.int32)
         here = start.reshape(*batch, 1, 1) + within if len(within) > 1 else start[..., None, None]

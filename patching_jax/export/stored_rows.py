@@ -68,7 +68,9 @@ def cost(
         return _compared(probs, labels, "recent rows, as answered before they were learned")
     if given is None:
         given, source = _pool(full), "recent rows without labels"
-    return given and _compared([answers.of(s, given) for s in states], labels, source)
+    if given is None:
+        return None
+    return _compared([answers.of(state, given) for state in states], labels, source)
 
 
 def _learned(state: PatcherState) -> Any:

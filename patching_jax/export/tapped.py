@@ -40,6 +40,7 @@ class Tapped(front.Front):
             self.layers = self.layers or list(encoding.candidates(base, self.rows)[:1])
 
     def build(self, graph: Graph) -> tuple[list[Value], Value]:
+        shapes: list[tuple[int, ...]]
         if self.rows is None:
             shapes = [(width,) for width in self._widths()] or [(0,)]
             outputs, wide = self.state.outputs, [False] * len(shapes)
@@ -107,7 +108,7 @@ class Tapped(front.Front):
         return {**dict(zip(_NAMES, made, strict=False)), PROBABILITIES: probs}
 
     def _widths(self) -> list[int]:
-        widths = {self.state.few.layer: self.state.few.width}
+        widths = {str(self.state.few.layer): self.state.few.width}
         widths |= {candidate.layer: candidate.width for candidate in self.state.candidates}
         return [widths[layer] for layer in self.state.answering_layers]
 

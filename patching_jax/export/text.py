@@ -4,7 +4,7 @@ import functools
 import itertools
 import zlib
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -116,7 +116,7 @@ def _digests(graph: Graph, texts: Value, starts: Sequence[int], tidy: bool) -> V
 
 
 class _Reading(NamedTuple):
-    """Part of the way through a text. All are int64.
+    """Part of the way through a text. All are int64, as JAX arrays or as the graph's values.
 
     Attributes:
         register: The CRC's.
@@ -126,11 +126,11 @@ class _Reading(NamedTuple):
         guarded: 1 if its next character is to be left out.
     """
 
-    register: jax.Array
-    settled: jax.Array
-    place: jax.Array
-    whole: jax.Array
-    guarded: jax.Array
+    register: Any
+    settled: Any
+    place: Any
+    whole: Any
+    guarded: Any
 
 
 def _read(before: _Reading, code: jax.Array) -> _Reading:

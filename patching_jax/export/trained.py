@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -75,8 +76,8 @@ class Trained(front.Front):
         names = np.where(names == "", gaps.fills[index], names) if gaps else names
         return dict(zip(texts, one_hot.expand(names, [known]).argmax(1).tolist(), strict=True))
 
-    def _read(self, numbers: jax.Array | None, codes: jax.Array | None) -> tuple[jax.Array, ...]:
-        """`SmallBase.read`, from the `numbers` and from the `codes` of the other columns."""
+    def _read(self, numbers: Any, codes: Any) -> tuple[jax.Array, ...]:
+        """`SmallBase.read`, from the `numbers` and the `codes` of the other columns, if any."""
         base, gaps, rows = self.base, self.base.gaps, len(codes if numbers is None else numbers)
         numbers = jnp.zeros((rows, 0), jnp.float32) if numbers is None else numbers
         empty, parts = jnp.isnan(numbers), [numbers]
