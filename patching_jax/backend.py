@@ -6,6 +6,7 @@ training steps as the longest.
 """
 
 import functools
+import os
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -59,7 +60,9 @@ def unstack(stacked: T, index: int) -> T:
 
 @functools.cache
 def _compiler_options() -> dict[str, Any] | None:
-    options = _COMPILER_OPTIONS.get(jax.default_backend())
+    """Ours for this backend, less those that the user has set in `XLA_FLAGS`."""
+    ours, theirs = _COMPILER_OPTIONS.get(jax.default_backend(), {}), os.environ.get("XLA_FLAGS", "")
+    options = {name: value for name, value in ours.items() if f"--{name}" not in theirs}
     try:
         jax.jit(lambda: 0, compiler_options=options).lower().compile()
     except jax.errors.JaxRuntimeError:

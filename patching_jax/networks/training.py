@@ -28,6 +28,9 @@ class Recipe:
     learning_rate: float
     minibatch: int | None
 
+    def __post_init__(self) -> None:
+        check_choice("optimizer", self.optimizer, ("adam", "adadelta"))
+
     def transformation(self) -> optax.GradientTransformation:
         """The optimiser, with Keras's defaults."""
         if self.optimizer == "adadelta":
@@ -122,7 +125,9 @@ def fit(
         )
         if active is not None:
             logits = jnp.where(active, logits, -1e9)
-        losses = optax.softmax_cross_entropy_with_integer_labels(logits, labels[rows])
+        # Integer labels would put a scatter in the gradient, which a deterministic GPU serialises.
+        targets = jax.nn.one_hot(labels[rows], logits.shape[-1], dtype=logits.dtype)
+        losses = optax.softmax_cross_entropy(logits, targets)
         if weights is not None:
             losses *= weights[rows]
         hits = jnp.sum(logits.argmax(-1) == labels[rows], where=real, dtype=jnp.int32)
