@@ -23,6 +23,8 @@ _COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
     },
     "gpu": {"xla_gpu_deterministic_ops": True},
 }
+# For programs of many small steps, the older emitters compile sooner and run as fast.
+_MANY_STEPS = {"cpu": {"xla_cpu_use_fusion_emitters": False}}
 
 
 def on_cpu() -> bool:
@@ -30,9 +32,9 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def jit(function: Callable, **options: Any) -> jax.stages.Wrapped:
+def jit(function: Callable, many_steps: bool = False, **options: Any) -> jax.stages.Wrapped:
     """`jax.jit` with this backend's compiler options, which only an outermost call may have."""
-    return jax.jit(function, compiler_options=_compiler_options(), **options)
+    return jax.jit(function, compiler_options=_compiler_options(many_steps), **options)
 
 
 def map_runs(function: Callable[..., T], *stacked: Any) -> T:
@@ -59,12 +61,20 @@ def unstack(stacked: T, index: int) -> T:
 
 
 @functools.cache
-def _compiler_options() -> dict[str, Any] | None:
+def _compiler_options(many_steps: bool) -> dict[str, Any]:
     """Ours for this backend, less those that the user has set in `XLA_FLAGS`."""
-    ours, theirs = _COMPILER_OPTIONS.get(jax.default_backend(), {}), os.environ.get("XLA_FLAGS", "")
-    options = {name: value for name, value in ours.items() if f"--{name}" not in theirs}
+    platform, theirs = jax.default_backend(), os.environ.get("XLA_FLAGS", "")
+    ours = _COMPILER_OPTIONS.get(platform, {}) | (
+        _MANY_STEPS.get(platform, {}) if many_steps else {}
+    )
+    return {k: v for k, v in ours.items() if f"--{k}" not in theirs and _is_known(k, v)}
+
+
+@functools.cache
+def _is_known(name: str, value: Any) -> bool:
+    """XLA renames its options from time to time, and all works without them."""
     try:
-        jax.jit(lambda: 0, compiler_options=options).lower().compile()
+        jax.jit(lambda: 0, compiler_options={name: value}).lower().compile()
     except jax.errors.JaxRuntimeError:
-        return None  # XLA renames its options from time to time, and all works without them.
-    return options
+        return False
+    return True

@@ -64,6 +64,11 @@ def hash_features(projection: Projection, features: jax.Array) -> jax.Array:
     return signed.reshape(rows, -(-width // hashed), hashed).sum(1)
 
 
+def take_columns(rows: jax.Array, columns: jax.Array) -> jax.Array:
+    """`rows[:, columns]`, in the order of the rows: XLA's CPU backend would walk down columns."""
+    return rows.at[jnp.arange(len(rows))[:, None], columns].get(mode="promise_in_bounds")
+
+
 def identity(hashed: int) -> Standardiser:
     """The standardiser that changes nothing."""
     return Standardiser(jnp.zeros(hashed, jnp.float32), jnp.ones(hashed, jnp.float32))

@@ -67,6 +67,14 @@ class Lesson(NamedTuple):
         """`[]` int32, the number of rows to learn."""
         return self.mask.sum(dtype=jnp.int32)
 
+    @property
+    def places(self) -> jax.Array:
+        """`[n]`, where the window holds each row to learn. The others get a place beyond it."""
+        ring, size = self.view.window, len(self.view.window.rows.labels)
+        # The rows to learn are the last of the block, and so the last before the window's end.
+        numbers = ring.end - jnp.cumsum(self.mask[::-1])[::-1]
+        return jnp.where(self.mask, numbers % size, size)
+
 
 @dataclasses.dataclass(frozen=True)
 class Expert(abc.ABC):

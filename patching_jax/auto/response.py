@@ -13,6 +13,7 @@ from patching_jax.auto.state import DRIFT, RETURN, Events, State, status, view
 _MILD = 0.1
 # After mild drift, the patch is given up for a past one only if that is about as good.
 _AS_GOOD = 0.02
+_TRIED_ROWS = 128
 
 
 def respond(
@@ -66,7 +67,7 @@ def _try_stored(
     design: Design, state: State, split: Split, active: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """Each stored concept's mean loss `[s]` on the latest rows after `split`, and their number."""
-    count, index = jnp.minimum(split.rows, window.BLOCK), jnp.arange(window.BLOCK)
+    count, index = jnp.minimum(split.rows, _TRIED_ROWS), jnp.arange(_TRIED_ROWS)
     rows = window.read(state.window.rows, state.window.end - count + index)
     mask = (index < count) & rows.timely
 

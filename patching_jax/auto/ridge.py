@@ -8,11 +8,11 @@ import jax.numpy as jnp
 
 from patching_jax.auto import calibration, embedding, least_squares, window
 from patching_jax.auto.control import count_up, when
-from patching_jax.auto.window import BLOCK
 from patching_jax.learner import Batch, Inputs, Learner, Prediction, Weighting, role_key, route
 from patching_jax.storage.trees import stored_as
 
 HISTORY = 1024
+BLOCK = 128
 
 
 @stored_as(
@@ -106,7 +106,7 @@ def _update(
 
     def take(carry: tuple[State, jax.Array]) -> tuple[State, jax.Array]:
         before, taken = carry
-        rows = window.labelled_block(before.projection, batch, weighting, taken)
+        rows = window.labelled_block(before.projection, batch, weighting, taken, BLOCK)
         count = jnp.minimum(total - taken, BLOCK - jnp.where(before.rows < BLOCK, before.rows, 0))
         block = _logits(before, rows.hashed), rows.labels, rows.weights
         calibrated = calibration.observe(before.calibration, block, count, batch.inputs.active)

@@ -10,7 +10,7 @@ from patching_jax.auto import embedding
 from patching_jax.learner import Batch, Weighting
 from patching_jax.storage.trees import stored_as
 
-BLOCK = 128
+BLOCK = 64
 # A row that comes more often than this is a habit of the stream, and not a file sent again.
 _MOST_COPIES = 32
 # The share of a block's copies with another label from which it is labelled anew, not sent again.
@@ -89,10 +89,14 @@ def empty(size: int, history: int, hashed: int, classes: int, votes: Mapping[str
 
 
 def labelled_block(
-    projection: embedding.Projection, batch: Batch, weighting: Weighting | None, first: jax.Array
+    projection: embedding.Projection,
+    batch: Batch,
+    weighting: Weighting | None,
+    first: jax.Array,
+    size: int = BLOCK,
 ) -> Examples:
-    """`BLOCK` of the labelled rows of `batch`, from the `first` of them on, and then filler."""
-    wanted = first + 1 + jnp.arange(BLOCK)
+    """`size` of the labelled rows of `batch`, from the `first` of them on, and then filler."""
+    wanted = first + 1 + jnp.arange(size)
     chosen = jnp.searchsorted(jnp.cumsum(batch.labelled), wanted, method="compare_all")
     weighting = weighting or Weighting(batch.labelled, jnp.zeros_like(batch.labelled))
     parts = batch.inputs.features, batch.inputs.base_probs, batch.labels, *weighting

@@ -35,8 +35,11 @@ def candidates(base: Base, rows: Rows) -> tuple[str, ...]:
     return base.candidates(_prepared(base, take(rows, slice(1))))
 
 
-def encode(base: Base, rows: Rows, layers: Sequence[str]) -> Encoded:
-    """What `base` makes of one or more rows. With no `layers`, it may skip the features."""
+def encode(base: Base, rows: Rows, layers: Sequence[str], first: int = 0) -> Encoded:
+    """What `base` makes of one or more rows, which messages count from `first`.
+
+    With no `layers`, it may skip the features.
+    """
     base = as_base(base)
     count, size = rows.shape[0], base.block_rows(rows)
     blocks = [rows] if count <= size else (take(rows, p) for p in padding.pieces(count, size))
@@ -45,7 +48,7 @@ def encode(base: Base, rows: Rows, layers: Sequence[str]) -> Encoded:
         *[base.read(_prepared(base, block), layers) for block in blocks], strict=True
     )
     joined = _joined(probs, count)
-    _check_probabilities(joined, rows)
+    _check_probabilities(joined, rows, first)
     features = {}
     for layer, parts in zip(layers, zip(*found, strict=True), strict=True):
         features[layer] = table_features.filled(_joined(parts, count), rows)
@@ -62,7 +65,7 @@ def _joined(parts: Sequence[Any], rows: int) -> np.ndarray:
     return np.concatenate(parts, dtype=np.float32)[:rows]
 
 
-def _check_probabilities(probs: np.ndarray, rows: Rows) -> None:
+def _check_probabilities(probs: np.ndarray, rows: Rows, first: int) -> None:
     count = rows.shape[0]
     if probs.ndim != 2 or len(probs) != count:
         raise InputError(f"The base gives {list(probs.shape)} probabilities for {count} rows.")
@@ -77,7 +80,7 @@ def _check_probabilities(probs: np.ndarray, rows: Rows) -> None:
         row = finite.argmin()
         _, empty = validation.gaps(take(rows, slice(row, row + 1))).nonzero()
         cause = " That row has empty cells, which this model cannot take." if len(empty) else ""
-        raise InputError(f"The base's output holds NaN or infinity in row {row}.{cause}")
+        raise InputError(f"The base's output holds NaN or infinity in row {first + row}.{cause}")
     good = (probs.min(1) >= 0) & (np.abs(probs.sum(1) - 1) <= outputs.SUM_TOLERANCE)
     if not good.all():
         bad = probs[good.argmin()]

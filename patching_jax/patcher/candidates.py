@@ -21,6 +21,19 @@ _REMEMBERED = "memory/patches/"
 
 # Learners skip padding, so one size costs little and their slow compilation is paid once.
 UPDATE_ROWS = padding.SIZES[-1]
+# An update costs the same for one row as for dozens. So once `auto` is past its first rows, each
+# of which tells, rows that come alone are learned a few at a time.
+_EAGER_UPDATES, _QUEUE_ROWS = 32, 16
+
+
+class Queue(NamedTuple):
+    """Labelled rows: `features` `[n, width]`, the base's `probs` `[n, c]`, and the rest `[n]`."""
+
+    features: np.ndarray
+    probs: np.ndarray
+    slots: np.ndarray
+    weights: np.ndarray
+    late: np.ndarray
 
 
 class Candidate(NamedTuple):
@@ -35,6 +48,7 @@ class Candidate(NamedTuple):
         concept: The active concept.
         right: The rows that it got right while it was on trial.
         changes: The drifts and returns that it has found.
+        queue: Rows that the learner has not been given yet.
     """
 
     layer: str
@@ -45,6 +59,7 @@ class Candidate(NamedTuple):
     concept: int = 0
     right: int = 0
     changes: tuple[Event, ...] = ()
+    queue: Queue | None = None
 
 
 class Runner(NamedTuple):
@@ -93,7 +108,9 @@ class Runner(NamedTuple):
         rows = len(encoded.probs)
         if candidate is None or not candidate.patched:
             return padding.pad_to(encoded.probs, classes, axis=1)
-        inputs = _inputs(candidate, encoded, classes, padding.pad_rows)
+        inputs = _inputs(
+            candidate, _features(candidate, encoded), encoded.probs, classes, padding.pad_rows
+        )
         return np.asarray(self._programs.predict(candidate.state, inputs))[:rows, :classes]
 
     def learn(
@@ -112,12 +129,19 @@ class Runner(NamedTuple):
         Returns:
             The candidate, and the first row of each class now found to be unknown to the base.
         """
-        pad: Callable[..., Any] = functools.partial(padding.pad_to, size=UPDATE_ROWS)
+        rows = Queue(_features(candidate, encoded), encoded.probs, slots, weights, late)
+        if candidate.queue is not None:
+            rows = Queue(*map(np.concatenate, zip(candidate.queue, rows, strict=True)))
+        patient = self.method == "auto" and step >= _EAGER_UPDATES
+        if patient and len(slots) == 1 and len(rows.slots) < _QUEUE_ROWS:
+            return candidate._replace(queue=rows), {}
+        candidate = candidate._replace(queue=None)
+        pad: Callable[..., Any] = functools.partial(padding.pad_to, size=self._update_rows)
         batch = (
-            _inputs(candidate, encoded, classes, pad),
-            pad(slots),
-            pad(np.ones(len(slots), bool)),
-            Weighting(*map(pad, (weights, late))),
+            _inputs(candidate, rows.features, rows.probs, classes, pad),
+            pad(rows.slots),
+            pad(np.ones(len(rows.slots), bool)),
+            Weighting(pad(rows.weights), pad(rows.late)),
         )
         state, info = self._programs.update(candidate.state, *batch, np.uint32(self.seed), step)
         if not isinstance(info, auto.Info):
@@ -136,6 +160,10 @@ class Runner(NamedTuple):
         )
         first_rows = enumerate(info.new_classes.tolist())
         return candidate, {slot: origin + row for slot, row in first_rows if row >= 0}
+
+    @property
+    def _update_rows(self) -> int:
+        return UPDATE_ROWS + _QUEUE_ROWS * (self.method == "auto")
 
     @property
     def _programs(self) -> "_Programs":
@@ -179,23 +207,29 @@ def _programs(method: str, design: str) -> _Programs:
         return weighted_update(state, Batch(inputs, labels, labelled, drifted), key, weighting)
 
     # The old state is not donated: an error or an interrupt must leave it usable.
-    return _Programs(backend.jit(init), backend.jit(predict), backend.jit(update))
+    return _Programs(*(backend.jit(one, many_steps=True) for one in (init, predict, update)))
 
 
-def _inputs(
-    candidate: Candidate, encoded: Encoded, classes: int, pad: Callable[..., Any]
-) -> Inputs:
-    features, slots = encoded.features[candidate.layer], padding.capacity(classes)
+def _features(candidate: Candidate, encoded: Encoded) -> np.ndarray:
+    features = encoded.features[candidate.layer]
     if features.shape[1] != candidate.width:
         raise InputError(
             f"The base gives {features.shape[1]} features a row, "
             f"where it gave {candidate.width} before."
         )
+    return features
+
+
+def _inputs(
+    candidate: Candidate,
+    features: np.ndarray,
+    probs: np.ndarray,
+    classes: int,
+    pad: Callable[..., Any],
+) -> Inputs:
+    slots = padding.capacity(classes)
     active: Any = np.arange(slots) < classes
-    features, probs = (
-        padding.pad_to(features, candidate.room, 1),
-        padding.pad_to(encoded.probs, slots, 1),
-    )
+    features, probs = padding.pad_to(features, candidate.room, 1), padding.pad_to(probs, slots, 1)
     return Inputs(pad(features), pad(probs), active)
 
 

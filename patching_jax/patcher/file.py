@@ -11,7 +11,7 @@ from patching_jax.bases.protocol import Base
 from patching_jax.errors import InputError
 from patching_jax.methods import FOR_PATCHER
 from patching_jax.patcher.audit import Audit
-from patching_jax.patcher.candidates import Candidate, Runner
+from patching_jax.patcher.candidates import Candidate, Queue, Runner
 from patching_jax.patcher.few_labels import FewLabels
 from patching_jax.patcher.history import Event, Tally
 from patching_jax.patcher.ids import Memory
@@ -54,7 +54,7 @@ def save(
         **{name: getattr(state, name) for name in _PLAIN},
         "layout": state.layout,
         "classes": state.classes,
-        "candidates": [candidate._replace(state=None)._asdict() for candidate in state.candidates],
+        "candidates": [one._replace(state=None, queue=None)._asdict() for one in state.candidates],
         "events": state.events,
         "tally": state.tally[:3],
         **identity.describe(base, state.layout),
@@ -69,6 +69,7 @@ def save(
     candidates = [state.runner.stored(candidate) for candidate in state.candidates]
     tree: dict[str, Any] = {
         "candidates": candidates,
+        "queues": [one.queue._asdict() for one in state.candidates if one.queue],
         "recent": state.tally.recent,
         "recent_weights": state.tally.weights,
         "ids": state.ids.stored(),
@@ -106,8 +107,10 @@ def load(path: Path, base: Base | None) -> Loaded:
         for i, one in enumerate(meta["candidates"])
     ]
     candidates = tuple(
-        Candidate(**{**candidate, "state": state, "changes": _events(candidate["changes"])})
-        for candidate, state in zip(meta["candidates"], states, strict=True)
+        Candidate(**one)._replace(
+            state=states[i], changes=_events(one["changes"]), queue=_queue(arrays, i)
+        )
+        for i, one in enumerate(meta["candidates"])
     )
     weights, recent = meta["class_weight"], arrays["recent"]
     recent_weights = arrays.get("recent_weights", np.ones(len(recent), np.float32))
@@ -133,6 +136,11 @@ def load(path: Path, base: Base | None) -> Loaded:
         **{name: meta[name] for name in _PLAIN},
     )
     return Loaded(state, base, meta["extra"], stored.origin)
+
+
+def _queue(arrays: dict[str, np.ndarray], index: int) -> Queue | None:
+    found = trees.under(f"queues/{index}/", arrays)
+    return Queue(**found) if found else None
 
 
 def _events(values: list[list[Any]]) -> tuple[Event, ...]:

@@ -1,6 +1,6 @@
 """One pass of the base over some rows, to answer them or also to learn from them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -8,21 +8,33 @@ from patching_jax import padding, validation
 from patching_jax.bases import encoding
 from patching_jax.bases.encoding import Encoded
 from patching_jax.bases.protocol import Base
-from patching_jax.classes import Label
+from patching_jax.classes import MAX_CLASSES, Label
 from patching_jax.patcher import delivery, observing
 from patching_jax.patcher.candidates import UPDATE_ROWS
 from patching_jax.patcher.state import Answers, PatcherState, learn, named, review
 from patching_jax.validation import Rows
 
+_BASE_ANSWERS = 2**20
+
 
 def answer(state: PatcherState, base: Base, x: object) -> Answers:
     """The patcher's probabilities and the base's, each `[n, c]`."""
     rows, _ = validation.check_rows(x, state.layout)
-    if rows.shape[0] and not state.patched:
-        encoded = encoding.encode(base, rows, [])
-        return named(state, encoded).answers(encoded)
-    parts = _encoded(base, rows, state.answering_layers)
-    return _joined([named(state, part).answers(part) for _, part in parts], len(state.classes))
+    return _joined([answers for _, answers in _answered(state, base, rows)], len(state.classes))
+
+
+def gather(
+    state: PatcherState, base: Base, x: object, keep: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray:
+    """`keep` of the patcher's probabilities `[n, c]`, which are held a piece at a time."""
+    rows, _ = validation.check_rows(x, state.layout)
+    kept = np.zeros((0, len(state.classes)), np.float32)
+    for piece, (probs, _) in _answered(state, base, rows):
+        part = keep(probs)
+        if piece.start == 0:
+            kept = np.empty((rows.shape[0], *part.shape[1:]), part.dtype)
+        kept[piece] = part
+    return kept
 
 
 def follow(
@@ -64,9 +76,20 @@ def follow(
     return after, (probs[back], base_probs[back])
 
 
-def _encoded(base: Base, rows: Rows, layers: Sequence[str]) -> Iterator[tuple[slice, Encoded]]:
-    for piece in padding.pieces(rows.shape[0], UPDATE_ROWS):
-        yield piece, encoding.encode(base, encoding.take(rows, piece), layers)
+def _answered(state: PatcherState, base: Base, rows: Rows) -> Iterator[tuple[slice, Answers]]:
+    layers, most = state.answering_layers, UPDATE_ROWS
+    if not state.patched:  # The base alone is faster on long pieces, and needs no features.
+        layers, most = [], max(_BASE_ANSWERS // (state.outputs or MAX_CLASSES), most)
+    for piece, encoded in _encoded(base, rows, layers, most):
+        yield piece, named(state, encoded).answers(encoded)
+
+
+def _encoded(
+    base: Base, rows: Rows, layers: Sequence[str], most: int = UPDATE_ROWS
+) -> Iterator[tuple[slice, Encoded]]:
+    for piece in padding.pieces(rows.shape[0], most):
+        part = rows if rows.shape[0] <= most else encoding.take(rows, piece)
+        yield piece, encoding.encode(base, part, layers, piece.start)
 
 
 def _joined(parts: Sequence[Answers], classes: int) -> Answers:

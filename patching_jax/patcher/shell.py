@@ -161,14 +161,15 @@ class Patcher(Estimator):
 
     def predict_proba(self, x: Any) -> np.ndarray:
         """Probabilities `[n, len(classes_)]`."""
-        return self._answer(x)[0]
+        return following.gather(self._answering(), self.base, x, lambda probs: probs)
 
     def predict(self, x: Any) -> np.ndarray:
         """The likeliest class `[n]` of each row."""
         state = self._answering()
-        probs, _ = following.answer(state, self.base, x)
-        names = np.array(state.classes or range(probs.shape[1]))
-        return names[probs.argmax(1)] if len(probs) else names[:0]
+        slots = following.gather(state, self.base, x, lambda probs: probs.argmax(1))
+        if not len(slots):
+            return np.array(state.classes)[:0]
+        return np.array(state.classes)[slots] if state.classes else slots
 
     def score(self, x: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the rows that are predicted as labelled. Nothing is learned."""
@@ -288,7 +289,7 @@ class Patcher(Estimator):
         # After a drift the base is confidently wrong, so only a patch's doubt counts.
         weights = np.ones(rows.shape[0], np.float32)
         if state.patched:
-            weights = querying.doubt(following.answer(state, self.base, rows)[0])
+            weights = following.gather(state, self.base, rows, querying.doubt)
 
         def features_of(indices: np.ndarray) -> np.ndarray:
             return encoding.encode(self.base, encoding.take(rows, indices), [layer]).features[layer]

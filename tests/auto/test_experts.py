@@ -50,7 +50,7 @@ def test_neighbours_vote_as_scikit_learns_do():
     (x, y), (queries, _) = chequered(ROWS, 0), chequered(200, 1)
     view = view_of(queries, x, y)
     metric = jax.jit(neighbours.fit_metric, static_argnums=1)(view, 5)
-    votes = np.array(jax.jit(neighbours.Neighbours().vote)(metric, view))
+    votes = np.array(jax.jit(neighbours.Neighbours().vote)(neighbours._placed(metric, x), view))
     for voted, weights in [
         (np.expm1(votes[:, 0]) / 50, lambda distance: (distance**2 + 1e-4) ** -3),
         (votes[:, 1] / 4, "uniform"),
@@ -58,6 +58,16 @@ def test_neighbours_vote_as_scikit_learns_do():
         oracle = KNeighborsClassifier(32, weights=weights).fit(metric.place(x), y)
         same = np.isclose(voted, oracle.predict_proba(metric.place(queries)), atol=1e-4)
         assert same.all(1).mean() > 0.97  # Ties may fall either way.
+
+
+def test_neighbours_keep_the_windows_rows_placed_between_refits():
+    x, y = chequered(ROWS, 0)
+    view, expert = view_of(np.roll(x, 20, 0)[:64], x, y), neighbours.Neighbours()
+    whole = neighbours._placed(neighbours.fit_metric(view, 5), x)
+    behind = whole._replace(points=whole.points.at[-20:].set(9), squares=0 * whole.squares)
+    learned, _ = jax.jit(expert.learn)(behind, (), lesson_of(view, y[:64], np.arange(64) < 20))
+    np.testing.assert_array_equal(learned.points, whole.points)
+    np.testing.assert_array_equal(learned.squares, np.r_[np.zeros(ROWS - 20), whole.squares[-20:]])
 
 
 def test_the_metric_weighs_features_by_their_fisher_ratio():

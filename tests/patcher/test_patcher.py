@@ -1,4 +1,5 @@
 import copy
+import tracemalloc
 
 import jax
 import jax.numpy as jnp
@@ -110,6 +111,36 @@ def test_a_batch_of_one_class_is_learned_from(blobs, patcher):
     patcher.partial_fit(x[y == "dog"], y[y == "dog"])
     assert patcher.status().rows == 700 + np.sum(y == "dog")
     assert patcher.score(*blobs.drifted(500, 9)) > 0.97
+
+
+def test_rows_that_come_alone_are_all_learned_and_survive_a_save(blobs, tmp_path):
+    x, y = blobs.drifted(100, 5)
+    unbroken = resumed = Patcher(blobs.base(), blobs.names)
+    for row in range(100):
+        if row == 53:
+            assert len(unbroken._state.leader.queue.slots) == 5
+            unbroken.save(tmp_path / "state")
+            resumed = Patcher.load(tmp_path / "state", blobs.base())
+        for one in {id(one): one for one in (unbroken, resumed)}.values():
+            one.partial_fit(x[row : row + 1], y[row : row + 1])
+    assert unbroken.status().rows == 100 and unbroken.score(*blobs.drifted(100, 6)) > 0.95
+    for one in (unbroken, resumed):
+        assert one.partial_fit(*blobs.drifted(1024, 7))._state.leader.state.window.seen == 1124
+    assert everything(resumed) == everything(unbroken)
+
+
+@pytest.mark.parametrize("call", ["predict", "predict_proba"])
+def test_predicting_needs_memory_for_its_answers_and_a_constant(call):
+    patcher = Patcher(from_function(lambda x: (np.full((len(x), 1000), 1e-3, "f"), x)), range(1000))
+
+    def overhead(rows):
+        tracemalloc.start()
+        answers = getattr(patcher, call)(np.zeros((rows, 1), "f"))
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak - answers.nbytes
+
+    assert overhead(30_000) < overhead(3000) + 27_000 * 50
 
 
 def test_without_names_the_classes_are_the_outputs_numbers(blobs):

@@ -4,12 +4,13 @@ See Losing, Hammer and Wersing (2016).
 """
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from patching_jax.auto import window
+from patching_jax.auto import embedding, window
 from patching_jax.auto.control import when
 from patching_jax.auto.expert import Expert, Lesson, View
 from patching_jax.storage.trees import stored_as
@@ -41,8 +42,19 @@ class Metric(NamedTuple):
 
     def place(self, hashed: jax.Array) -> jax.Array:
         """Rows `[n, k]` to `[n, m]`."""
-        placed = (hashed[:, self.columns] - self.centre) * self.gain
+        if len(self.columns) < hashed.shape[1]:
+            hashed = embedding.take_columns(hashed, self.columns)
+        placed = (hashed - self.centre) * self.gain
         return jnp.round(jnp.clip(placed, -self.reach, self.reach) * _STEPS) / _STEPS
+
+
+@stored_as("metric", "points", "squares")
+class Placed(NamedTuple):
+    """The window's rows as `points` `[w, m]` under a `metric`, and their squared lengths `[w]`."""
+
+    metric: Metric
+    points: jax.Array
+    squares: jax.Array
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,17 +64,18 @@ class Neighbours(Expert):
     width: int = 256
     kind, first_weights, shared = "neighbours", (0.2, 0.1, 0.1), True
 
-    def init(self, key: jax.Array, example: View) -> Metric:
+    def init(self, key: jax.Array, example: View) -> Placed:
         width = min(self.width, example.hashed.shape[1])
         zeros = jnp.zeros(width, jnp.float32)
-        return Metric(jnp.arange(width, dtype=jnp.int32), zeros, zeros, zeros, jnp.int32(0))
+        metric = Metric(jnp.arange(width, dtype=jnp.int32), zeros, zeros, zeros, jnp.int32(0))
+        points = jnp.zeros((len(example.window.rows.labels), width), jnp.float32)
+        return Placed(metric, points, points[:, 0])
 
-    def vote(self, params: Metric, view: View) -> jax.Array:
-        ring = view.window
-        x, known = params.place(view.hashed), params.place(ring.rows.hashed)
-        products = jnp.matmul(x, known.T, precision="highest")
-        distance = jnp.maximum(jnp.sum(x**2, 1)[:, None] + jnp.sum(known**2, 1) - 2 * products, 0)
-        weights, age = window.usable(ring), window.ages(ring, len(known))
+    def vote(self, params: Placed, view: View) -> jax.Array:
+        ring, x = view.window, params.metric.place(view.hashed)
+        products = jnp.matmul(x, params.points.T, precision="highest")
+        distance = jnp.maximum(jnp.sum(x**2, 1)[:, None] + params.squares - 2 * products, 0)
+        weights, age = window.usable(ring), window.ages(ring, len(params.points))
         distance = jnp.where(weights > 0, distance + 1e-4, _FAR)
 
         def shares(nearest: jax.Array, say: jax.Array | float = 1.0) -> jax.Array:
@@ -77,10 +90,22 @@ class Neighbours(Expert):
         nearest = jnp.log1p(_ODDS * shares(many, (apart[:, :1] / apart) ** 3))
         return jnp.stack([nearest, _GAIN * shares(many), _GAIN * shares(recent)], 1)
 
-    def learn(self, params: Metric, training: tuple[()], lesson: Lesson) -> tuple:
-        params = params._replace(stale=params.stale + lesson.count)
-        due = params.stale >= jnp.minimum(lesson.view.window.held // 8, _REFIT_ROWS)
-        return when(due, lambda _: fit_metric(lesson.view, len(params.columns)), params), ()
+    def learn(self, params: Placed, training: tuple[()], lesson: Lesson) -> tuple:
+        view, places = lesson.view, lesson.places
+        metric = params.metric._replace(stale=params.metric.stale + lesson.count)
+        new = _placed(metric, view.hashed)
+        points = params.points.at[places].set(new.points, mode="drop")
+        squares = params.squares.at[places].set(new.squares, mode="drop")
+        return when(
+            metric.stale >= jnp.minimum(view.window.held // 8, _REFIT_ROWS),
+            lambda _: _placed(fit_metric(view, len(metric.columns)), view.window.rows.hashed),
+            Placed(metric, points, squares),
+        ), ()
+
+
+def _placed(metric: Metric, hashed: jax.Array) -> Placed:
+    points = metric.place(hashed)
+    return Placed(metric, points, jnp.sum(points**2, 1))
 
 
 def smallest(values: jax.Array, count: int) -> jax.Array:
@@ -89,7 +114,8 @@ def smallest(values: jax.Array, count: int) -> jax.Array:
     They lie in the bins with the smallest minima, and minima cost far less than a `top_k`.
     """
     bins = values.shape[1] // _BIN
-    _, best = jax.lax.top_k(-values.reshape(len(values), _BIN, bins).min(1), min(count, bins))
+    minima = functools.reduce(jnp.minimum, jnp.split(values, _BIN, 1))  # `min` is not vectorised.
+    _, best = jax.lax.top_k(-minima, min(count, bins))
     places = (best[..., None] + bins * jnp.arange(_BIN)).reshape(len(values), -1)
     _, order = jax.lax.top_k(-jnp.take_along_axis(values, places, 1), count)
     return jnp.take_along_axis(places, order, 1)
@@ -108,6 +134,8 @@ def fit_metric(view: View, width: int) -> Metric:
     variance = jnp.where(varies, variance, 1)
     explained = jnp.minimum(between / variance, 1) + 1e-3
     share = jnp.where(varies, explained / (1.05 - explained), 0)
-    share, columns = jax.lax.top_k(share / jnp.maximum(share.sum(), 1e-30), width)
+    share, columns = share / jnp.maximum(share.sum(), 1e-30), jnp.arange(width, dtype=jnp.int32)
+    if width < len(share):
+        share, columns = jax.lax.top_k(share, width)
     gain, reach = jnp.sqrt(share / variance[columns]), _REACH * jnp.sqrt(share)
     return Metric(columns, centre[columns], gain, reach, jnp.int32(0))

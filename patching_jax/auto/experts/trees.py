@@ -14,7 +14,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from patching_jax.auto import window
+from patching_jax.auto import embedding, window
 from patching_jax.auto.expert import Expert, Lesson, View
 from patching_jax.learner import role_key
 from patching_jax.networks.fast_paths import random_bits
@@ -22,6 +22,8 @@ from patching_jax.storage.trees import stored_as
 
 _SKETCH = 3
 _SAMPLE = 256
+# From this width on, a column's cells lie too far apart in memory to be read one after another.
+_WIDE = 100
 _RATE, _PENALTY = 0.25, 1.0
 _ROWS_PER_TREE = 100
 
@@ -83,12 +85,8 @@ class Trees(Expert):
             )
             return forest, margins + step
 
-        # The rows to learn are the last of the block, and so the last before the window's end.
-        numbers = ring.end - jnp.cumsum(lesson.mask[::-1])[::-1]
-        places = jnp.where(lesson.mask, numbers % len(x), len(x))
-        margins = (
-            params["margins"].at[places].set(logits(params["forest"], view.hashed), mode="drop")
-        )
+        said = logits(params["forest"], view.hashed)
+        margins = params["margins"].at[lesson.places].set(said, mode="drop")
         # While rows are few, trees come faster, so that the ring fills early.
         rows_per_tree = jnp.clip(ring.held.astype(x.dtype) / 40, 4, _ROWS_PER_TREE)
         owed = params["owed"] + lesson.count / rows_per_tree
@@ -103,7 +101,9 @@ class Trees(Expert):
         """A tree for the window's `residuals` and `curvature`, and its logits; each `[w, c]`."""
         pool_key, sketch_key = jax.random.split(key)
         columns, thresholds = _draw_splits(pool_key, view, self.pool)
-        right = (view.window.rows.hashed.T[columns] > thresholds[:, None]).astype(jnp.float32)
+        x = view.window.rows.hashed
+        cells = x.T[columns] if x.shape[1] < _WIDE else embedding.take_columns(x, columns).T
+        right = (cells > thresholds[:, None]).astype(jnp.float32)
         sketch = _uniform(sketch_key, (residuals.shape[1], _SKETCH)) - 0.5
         moments = jnp.concatenate([curvature.sum(1, keepdims=True), residuals @ sketch], 1)
 
