@@ -158,6 +158,6 @@ class RandomPatches:
 def _lightgbm(x: pd.DataFrame, y: np.ndarray, seed: int = 0) -> Any:
     from lightgbm import LGBMClassifier
 
-    if len(set(y)) == 1:
-        return DummyClassifier().fit(x, y)
+    if len(set(y)) == 1:  # A base needs two outputs, so a second class gets no weight.
+        return DummyClassifier().fit(x.iloc[[0, 0]], [y[0], int(y[0] == 0)], [1, 0])
     return LGBMClassifier(**LIGHTGBM, random_state=seed, n_jobs=1, verbose=-1).fit(x, y)

@@ -2,6 +2,8 @@ import functools
 import http.server
 import importlib.metadata
 import os
+import shutil
+import tempfile
 import threading
 from pathlib import Path
 
@@ -18,6 +20,35 @@ os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 if importlib.metadata.version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it lacks.
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+
+
+def pytest_configure(config):
+    """All workers, and the commands that they start, share what they compile."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="compiled-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def short_window():
+    """Patchers get a quarter of the window and half the splits, which are most of their time.
+
+    It gives the default design. tests/test_learners.py and the README's snippets run on that.
+    """
+    from patching_jax import methods
+
+    default = methods.design
+
+    def design(method):
+        values = default(method)
+        if method == "auto":
+            values["window"] = 1024
+            values["experts"]["trees"]["pool"] = 256
+        return values
+
+    methods.design = design
+    return default
 
 
 @pytest.fixture(scope="session", autouse=True)

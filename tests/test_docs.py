@@ -30,7 +30,9 @@ WITH_PYTHON = [page for page in PAGES if blocks(page, "python") and page.name !=
 
 
 @pytest.mark.parametrize("page", WITH_PYTHON, ids=lambda page: page.name)
-def test_python_snippets_run(page, tmp_path, monkeypatch):
+def test_python_snippets_run(page, tmp_path, monkeypatch, short_window):
+    if page.name == "README.md":
+        monkeypatch.setattr("patching_jax.methods.design", short_window)
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
     for block in blocks(page, "python"):

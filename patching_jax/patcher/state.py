@@ -28,6 +28,7 @@ from patching_jax.validation import Layout, Rows
 # Early layers learn slowly and end higher, so a short trial would favour the late ones.
 TRIAL_ROWS = 1000
 _CLEAR_LEAD = 3  # Standard deviations.
+_CHANGED_ANSWERS = 0.05
 _FIRST_STEP = 64
 _LONG_CALL = 256
 
@@ -65,7 +66,7 @@ class PatcherState(NamedTuple):
         candidates: None before the first label, one for each layer on trial, and then the winner.
         step: The updates so far, from which their keys derive.
         origin: The labelled rows before the candidates began.
-        tried: The rows of the trial that some candidate has answered with its patch.
+        tried: The rows of the trial on which some candidate's patch has changed answers.
         reported: How many of the leader's changes are among the events.
         events: What has happened.
         tally: The right answers.
@@ -222,13 +223,18 @@ def _judge(state: PatcherState, encoded: Encoded, slots: np.ndarray) -> PatcherS
     if len(state.candidates) == 1 or not any(candidate.patched for candidate in state.candidates):
         return state
 
-    def scored(candidate: Candidate) -> Candidate:
-        answers = state.runner.answer(candidate, encoded, len(state.classes)).argmax(1)
-        return candidate._replace(right=candidate.right + int((answers == slots).sum()))
-
-    state = state._replace(
-        candidates=tuple(map(scored, state.candidates)), tried=state.tried + len(slots)
+    answers = [
+        state.runner.answer(candidate, encoded, len(state.classes)).argmax(1)
+        for candidate in state.candidates
+    ]
+    # A patch that only recalibrates the base says nothing of which layer would repair a drift.
+    if np.mean(answers != encoded.probs.argmax(1), 1).max() < _CHANGED_ANSWERS:
+        return state
+    scored = (
+        candidate._replace(right=candidate.right + int((said == slots).sum()))
+        for candidate, said in zip(state.candidates, answers, strict=True)
     )
+    state = state._replace(candidates=tuple(scored), tried=state.tried + len(slots))
     *_, second, first = sorted(candidate.right for candidate in state.candidates)
     # A sign test. Two candidates cannot differ on more rows than they got wrong between them.
     clear = first - second > _CLEAR_LEAD * math.sqrt(2 * state.tried - first - second)

@@ -6,7 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from patching_jax.auto.learner import auto
+from patching_jax.auto.design import Design
+from patching_jax.auto.learner import assemble, auto
 from patching_jax.auto.state import DRIFT, RETURN, status
 from patching_jax.errors import InputError
 from patching_jax.learner import Batch, Inputs
@@ -16,7 +17,7 @@ CENTRES = 4 * np.eye(CLASSES, WIDTH, dtype=np.float32)
 # The label of each blob. The base names the blob, and has no output for the last two.
 ORIGINAL, SWAP, SHIFT, REVERSE = (0, 1, 2, 3), (1, 0, 2, 3), (1, 2, 3, 0), (3, 2, 1, 0)
 
-LEARNER = auto(concepts=3)
+LEARNER = assemble(Design(window=1024, concepts=3))
 init, predict, update = map(jax.jit, (LEARNER.init, LEARNER.predict, LEARNER.update))
 
 

@@ -105,7 +105,7 @@ def test_newton_steps_reach_the_constrained_optimum_of_scipy():
 
     def loss(weights):
         log_probs = special.log_softmax(np.einsum("e,nec->nc", weights, votes[..., :3]), 1)
-        return 6 * np.sum((weights - prior) ** 2) - row_weights @ log_probs[range(300), labels]
+        return 10 * np.sum((weights - prior) ** 2) - row_weights @ log_probs[range(300), labels]
 
     weights, refit = np.float32(prior), jax.jit(mixing.refit)
     for _ in range(12):

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from patching_jax.auto import embedding, window
+from patching_jax.auto import window
 from patching_jax.auto.expert import Expert, Lesson, View
 from patching_jax.learner import role_key
 from patching_jax.networks.fast_paths import random_bits
@@ -22,8 +22,6 @@ from patching_jax.storage.trees import stored_as
 
 _SKETCH = 3
 _SAMPLE = 256
-# From this width on, a column's cells lie too far apart in memory to be read one after another.
-_WIDE = 100
 _RATE, _PENALTY = 0.25, 1.0
 _ROWS_PER_TREE = 100
 
@@ -101,9 +99,7 @@ class Trees(Expert):
         """A tree for the window's `residuals` and `curvature`, and its logits; each `[w, c]`."""
         pool_key, sketch_key = jax.random.split(key)
         columns, thresholds = _draw_splits(pool_key, view, self.pool)
-        x = view.window.rows.hashed
-        cells = x.T[columns] if x.shape[1] < _WIDE else embedding.take_columns(x, columns).T
-        right = (cells > thresholds[:, None]).astype(jnp.float32)
+        right = (view.window.rows.hashed.T[columns] > thresholds[:, None]).astype(jnp.float32)
         sketch = _uniform(sketch_key, (residuals.shape[1], _SKETCH)) - 0.5
         moments = jnp.concatenate([curvature.sum(1, keepdims=True), residuals @ sketch], 1)
 
