@@ -16,6 +16,8 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("quick")
 # A GPU would otherwise multiply float32 with ten bits, too few for the tolerances here.
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
+# With a worker on each core, the idle threads of LightGBM, PyTorch and BLAS only spin.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 # The programs here are small and run once, so compiling them is most of the time.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 if importlib.metadata.version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it lacks.
@@ -42,7 +44,7 @@ def short_window():
 
     def design(method):
         values = default(method)
-        if method == "auto":
+        if "trees" in values.get("experts", ()):
             values["window"] = 1024
             values["experts"]["trees"]["pool"] = 256
         return values

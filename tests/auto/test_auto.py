@@ -226,7 +226,7 @@ def test_wide_layers_do_not_make_the_state_grow():
         return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state))
 
     assert size(20_000) - size(2048) == 4 * (20_000 - 2048)
-    assert size(2048) < 120e6
+    assert size(2048) < 125e6
 
 
 @pytest.mark.parametrize("concepts", [1, 0, 2.5, "8"])

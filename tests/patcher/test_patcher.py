@@ -19,11 +19,12 @@ COLUMNS = [f"x{i}" for i in range(12)]
 
 def everything(patcher):
     state = patcher._state
-    learned = [candidate.state for candidate in state.candidates]
+    learned = [(candidate.state, candidate.queue) for candidate in state.candidates]
+    few, few_arrays = state.few.stored()
     totals = state.tally.recent, state.weighting[1:], state.timeline.latest, state.audit
-    bare = tuple(candidate._replace(state=None) for candidate in state.candidates)
+    bare = tuple(candidate._replace(state=None, queue=None) for candidate in state.candidates)
     rest = state._replace(candidates=bare, tally=state.tally[:3], weighting=0, timeline=0, audit=0)
-    return trees.digest((learned, totals)), rest
+    return trees.digest((learned, totals, few_arrays)), rest._replace(few=few)
 
 
 @pytest.fixture(scope="module")

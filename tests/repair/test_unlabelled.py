@@ -107,9 +107,9 @@ def mocked(monkeypatch):
     """The number of rows in each pass of a base."""
     sizes, encode = [], pj.bases.encoding.encode
 
-    def counted(base, rows, layers):
+    def counted(base, rows, *more):
         sizes.append(len(rows))
-        return encode(base, rows, layers)
+        return encode(base, rows, *more)
 
     monkeypatch.setattr("patching_jax.bases.encoding.encode", counted)
     return sizes
