@@ -63,7 +63,7 @@ class Lesson(NamedTuple):
     key: jax.Array
 
     @property
-    def count(self) -> jax.Array:
+    def size(self) -> jax.Array:
         """`[]` int32, the number of rows to learn."""
         return self.mask.sum(dtype=jnp.int32)
 

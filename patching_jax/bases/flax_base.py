@@ -101,7 +101,7 @@ def from_flax(
         if name in _INFERENCE and parameter.default is not None
     }
     arguments = {**flags, **(call_kwargs or {})}
-    if is_nnx:
+    if not isinstance(module, nn.Module):
         if variables is not None:
             raise InputError("An NNX module holds its own variables: pass the module alone.")
         graph, variables = imported.split(module)
@@ -145,4 +145,6 @@ def _as_input(x: Any) -> Any:
     if isinstance(x, jax.Array):
         return x
     rows = validation.as_dense(x)
-    return rows if rows.dtype != np.float64 or jax.config.jax_enable_x64 else rows.astype("f")
+    return (
+        rows if rows.dtype != np.float64 or jax.config.read("jax_enable_x64") else rows.astype("f")
+    )

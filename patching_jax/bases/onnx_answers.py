@@ -44,6 +44,7 @@ class Answers:
     def probabilities(self, scores: np.ndarray, labels: np.ndarray | None = None) -> np.ndarray:
         """`[n, c]` from the values `names`."""
         if self.labels_only:
+            assert labels is not None
             return outputs.of_labels(self._slots(np.ravel(labels), self._known), len(self._known))
         kind = self.kind
         if kind == "auto" and scores.size == len(scores) and self.affine:

@@ -44,7 +44,7 @@ class SklearnBase(Base):
         self.classes = check_classes(model.classes_)
         self.fingerprint = sklearn_digest.digest(model)
         self._find_inputs(parts)
-        width = self.input_shape[0] if self.input_shape else 0
+        width = (self.input_shape and self.input_shape[0]) or 0
         self.flags = width if self.steps or _takes_gaps(self.last) else 0
         deciding = [part for part in parts if isinstance(part, _THRESHOLDS)]
         if self._has_probabilities and (deciding or (self._plain and isinstance(parts[-1], _SVC))):

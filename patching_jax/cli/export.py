@@ -43,7 +43,7 @@ def run(values: flags.FlagValues) -> None:
         raise InputError("Name the state that `repair` wrote with --state.")
     if values.out.lower().endswith(".onnx"):
         raise InputError(f"--out names a folder, in which {_FILE} is written, not {values.out}.")
-    options = Options(**{name: values[name].value for name in _READING})
+    options = Options(**{name: getattr(values, name) for name in _READING})
     asked = Settings(stream or Path(), state, options, model, pixels=values.pixels)
     path = stream_flags.output_directory(values, asked, [_FILE]) / _FILE
 

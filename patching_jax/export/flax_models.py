@@ -1,6 +1,7 @@
 """A Flax base, whole, since a server without JAX could not run it."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from patching_jax import validation
@@ -19,7 +20,7 @@ class Flax(front.Front):
         def read(rows: jax.Array) -> tuple:
             with jax.disable_jit():  # The base's options for XLA are for an outermost call only.
                 found, probs = self.base.read(rows, self.layers)
-            return list(map(features.filled, found)), probs
+            return [features.filled(jnp.asarray(layer)) for layer in found], probs
 
         (example,) = self.feed().values()
         return tracing.apply(graph, read, graph.input("rows", example.dtype, example.shape[1:]))

@@ -134,7 +134,7 @@ class Onnx(front.Front):
             slots = graph.reshape(labels, [1])
             if texts:
                 slots = text.look_up(
-                    graph, slots, {n: i for i, n in enumerate(answers.classes or ())}
+                    graph, slots, {str(n): i for i, n in enumerate(answers.classes or ())}
                 )
             elif answers.classes:
                 known = np.array(answers.classes, int)

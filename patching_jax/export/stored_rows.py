@@ -36,7 +36,7 @@ def count(state: PatcherState) -> int:
     """The rows whose features the answers of a `trimmed` state read. Parts may share some."""
     rows = int(np.sum(_learned(state).window.rows.weights > 0)) if _readers(state) else 0
     if state.few.state is not None:
-        rows += int(state.few.state.reference.count + state.few.state.support.count)
+        rows += int(state.few.state.reference.length + state.few.state.support.length)
     return rows
 
 
@@ -64,7 +64,7 @@ def cost(
     """On the user's `given` rows, or else on those that the state knows of."""
     states, source = (full, reduced), "of your rows"
     if given is None and not full.few.engaged:
-        *probs, labels = _replayed(*map(_learned, states), answers.active(full))
+        *probs, labels = _replayed(_learned(full), _learned(reduced), answers.active(full))
         return _compared(probs, labels, "recent rows, as answered before they were learned")
     if given is None:
         given, source = _pool(full), "recent rows without labels"
@@ -144,7 +144,7 @@ def _pool(state: PatcherState) -> Encoded | None:
     elsewhere = state.leader and state.leader.patched and state.leader.layer != few.layer
     if elsewhere or pool.features.shape[1] != few.width:
         return None
-    latest = slice(len(pool.features) - pool.count, None)
+    latest = slice(len(pool.features) - pool.length, None)
     return Encoded({few.layer: pool.features}, pool.columns["base_probs"]).part(latest)
 
 

@@ -33,7 +33,7 @@ class Column(NamedTuple):
 
 def look_up(graph: Graph, texts: Value, codes: Mapping[str, int]) -> Value:
     """The int64 code of each of `texts`, or -1."""
-    table = {"cats_strings": list(codes), "cats_int64s": list(codes.values())}
+    table: dict[str, Any] = {"cats_strings": list(codes), "cats_int64s": list(codes.values())}
     return graph.op("CategoryMapper", texts, dtype=np.int64, domain=ML, default_int64=-1, **table)
 
 
@@ -86,8 +86,15 @@ def _digests(graph: Graph, texts: Value, starts: Sequence[int], tidy: bool) -> V
     """The CRC-32 of `texts` `[k]`, each carried on from its one of `starts`."""
     # A scan needs a step, so every text gets a character that stands for no byte.
     padded = graph.op("StringConcat", texts, np.array(_NOTHING, object))
-    splitting = {"mark": 0, "mincharnum": 1, "pad_value": _NOTHING, "separators": [""]}
-    characters = graph.op("Tokenizer", padded, domain=MICROSOFT, **splitting)
+    characters = graph.op(
+        "Tokenizer",
+        padded,
+        domain=MICROSOFT,
+        mark=0,
+        mincharnum=1,
+        pad_value=_NOTHING,
+        separators=[""],
+    )
     whole, guarded = (
         graph.cast(graph.op("RegexFullMatch", texts, dtype=bool, pattern=pattern), np.int64)
         for pattern in (_WHOLE, _GUARDED)

@@ -48,9 +48,9 @@ def depends(function: Callable[[Any], Any], argument: Any) -> bool:
 
 def _inline(graph: Graph, function: Callable[..., Any], *arguments: Any) -> Any:
     leaves, tree = jax.tree.flatten(arguments, is_leaf=_is_value)
-    shapes = tree.unflatten(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
+    shapes = jax.tree.unflatten(tree, [jax.ShapeDtypeStruct(v.shape, v.dtype) for v in leaves])
     jaxpr, results = jax.make_jaxpr(function, return_shape=True)(*shapes)
-    return jax.tree.structure(results).unflatten(_translate(graph, jaxpr, leaves))
+    return jax.tree.unflatten(jax.tree.structure(results), _translate(graph, jaxpr, leaves))
 
 
 def _translate(graph: Graph, closed: Any, arguments: Sequence[Array]) -> list[Array]:
@@ -59,7 +59,8 @@ def _translate(graph: Graph, closed: Any, arguments: Sequence[Array]) -> list[Ar
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], given, strict=True))
 
     def read(atom: Any) -> Array:
-        return np.asarray(atom.val, atom.aval.dtype) if type(atom) is core.Literal else known[atom]
+        literal = isinstance(atom, core.Literal)
+        return np.asarray(atom.val, atom.aval.dtype) if literal else known[atom]
 
     for equation in _live(jaxpr):
         results = _equation(graph, equation, list(map(read, equation.invars)))
@@ -78,8 +79,8 @@ def _live(jaxpr: core.Jaxpr) -> list[core.JaxprEqn]:
 
 
 def _equation(graph: Graph, equation: core.JaxprEqn, arguments: list[Any]) -> Sequence[Array]:
-    primitive, params = equation.primitive, equation.params
-    name, outputs = primitive.name, [variable.aval for variable in equation.outvars]
+    primitive, params, name = equation.primitive, equation.params, equation.primitive.name
+    outputs: list[Any] = [variable.aval for variable in equation.outvars]
     if name in _CALLS:
         return _translate(graph, params[_CALLS[name]], arguments)
     if name == "cond" and not _is_value(arguments[0]):

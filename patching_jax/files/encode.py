@@ -95,7 +95,7 @@ def _features(
     if schema.reading == "filled":
         values = np.where(np.isnan(values), [schema.columns[i].fill for i in numeric], values)
     values = values if exact else values.astype(np.float32)
-    rounded = np.argwhere(np.abs(values) >= 2**53) if exact else []
+    rounded = np.argwhere(exact & (np.abs(values) >= 2**53))
     x = np.empty(
         (len(values), len(places)), object if categorical or len(rounded) else values.dtype
     )

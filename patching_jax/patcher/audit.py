@@ -38,7 +38,7 @@ class Audit(NamedTuple):
         against = (slots != answers).all() or (begun and (slots != base).all())
         return self._replace(contradicted=self.contradicted + len(slots) if against else 0)
 
-    def count(
+    def tally(
         self, classes: int, slots: np.ndarray, base: np.ndarray, patch: np.ndarray
     ) -> "Audit":
         """The audit after rows with the labels `slots` got the answers `base` and `patch`."""

@@ -71,7 +71,7 @@ class FewLabels:
         """Whether it has a say in the answers, as it has after a label or a trusted alarm."""
         if (state := self.state) is None:
             return False
-        return int(state.labelled.count) > 0 or (self.trust and int(state.alarm.kind) == WITHIN)
+        return int(state.labelled.length) > 0 or (self.trust and int(state.alarm.kind) == WITHIN)
 
     def on(self, layer: str) -> Self:
         """Reading `layer`, unless it has one already."""
@@ -158,7 +158,7 @@ class FewLabels:
         rows = self._rows(encoded)
         count = np.int32(len(encoded.probs))
         new = self
-        if 2 * int(self._started_state.support.count) < count:
+        if 2 * int(self._started_state.support.length) < count:
             # The rows on offer are more than it has seen, so they stand in for the pool.
             pool = self._started_state.pool.push(_padded(rows, kept.POOL_ROWS), count)
             new = self._with(self._started_state._replace(support=pool), keep=())

@@ -84,7 +84,7 @@ def _as_text(value: Any, row: int) -> str:
     if np.ndim(value) or pd.isna(value) or value == "":
         raise InputError(f"ids[{row}] is {value!r}, but every row needs one id.")
     if isinstance(value, Real) and not isinstance(value, int | np.integer):
-        if not (float(value).is_integer() and abs(value) < 2**53):
+        if not (float(value).is_integer() and abs(float(value)) < 2**53):
             raise InputError(f"ids[{row}] is the float {value}, which may be rounded. Give text.")
         return str(int(float(value)))
     return str(value)

@@ -206,7 +206,7 @@ def review(
     if after.patched:
         if not before.patched or len(slots) > _LONG_CALL:
             answers, base_answers = (probs.argmax(1) for probs in after.answers(last))
-        audit = audit.count(len(after.classes), slots[-len(answers) :], base_answers, answers)
+        audit = audit.tally(len(after.classes), slots[-len(answers) :], base_answers, answers)
     return after._replace(audit=audit)
 
 

@@ -102,13 +102,13 @@ def _by_name(arrays: Arrays) -> Arrays:
 def _scored_anew(old: Arrays) -> Arrays:
     """Format 1 counted errors where format 2 has losses, and had no weights and no trends."""
     new, seen, waiting = dict(old), old["window/seen"], old["window/waiting"]
-    held = np.int32(1024 if seen < 0 else min(seen, 1024))
+    held = np.int32(1024 if seen < 0 else min(int(seen), 1024))
     age = (int(seen) - int(waiting) - 1 - np.arange(1024)) % 1024
     labels, base = old["window/rows/labels"], old["window/rows/base_probs"]
     patch = softmax(old["patch/weights"] @ old["window/votes"], 1)
     answers = np.stack([base, patch if old["patch/gate/open"] else base], 1)
     losses = np.sum((answers - np.eye(base.shape[1], dtype="f")[labels, None]) ** 2, 2) / 2
-    counted = age < min(new.pop("detector/rows"), 896)
+    counted = age < np.minimum(new.pop("detector/rows"), 896)
     del new["detector/errors"], new["window/wrong"]
 
     # A concept's error rates become losses by what a right and a wrong answer cost in the window.

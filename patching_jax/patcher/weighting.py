@@ -2,8 +2,9 @@
 
 import numbers
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+import jax
 import numpy as np
 
 from patching_jax import padding
@@ -11,6 +12,7 @@ from patching_jax.classes import Label, check_classes, to_slots
 from patching_jax.errors import InputError
 
 ClassWeight: TypeAlias = str | dict[Label, float] | None
+_Array = TypeVar("_Array", np.ndarray, jax.Array)
 
 _LARGEST = 1e100
 _HALF_LIFE = 4096  # Rows.
@@ -64,7 +66,7 @@ class Weighting(NamedTuple):
         return heavy & (padding.pad_to(self.labels, len(classes)) < _ENOUGH_LABELS)
 
 
-def spare(probs: np.ndarray, base_probs: np.ndarray, spared: np.ndarray) -> np.ndarray:
+def spare(probs: _Array, base_probs: _Array, spared: np.ndarray) -> _Array:
     """`probs` `[n, c]`, in which the classes `spared` `[c]` keep at least their `base_probs`."""
     if not spared.any():
         return probs

@@ -39,7 +39,8 @@ class Tally:
         level = (logit(probs[..., self._ranks]) / _LARGEST_LOGIT).clip(-1, 1)
         steps = ((level + 1) * (self._ranked.shape[3] - 1) / 2).astype(int)
         member = (truth[:, None] == self._ranks).astype(int)
-        np.add.at(self._ranked, (_METHODS[..., None], range(len(self._ranks)), member, steps), 1)
+        ranks = np.arange(len(self._ranks))
+        np.add.at(self._ranked, (_METHODS[..., None], ranks, member, steps), 1)
         return self
 
     def scores(self) -> Scores:

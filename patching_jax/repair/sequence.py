@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,7 @@ _SAMPLE_ROWS = 2**16
 
 def with_columns(feed: Feed, stream: Stream, time: str | None, weight: str | None) -> Feed:
     """`feed` with the columns of `stream` that `--time_column` and `--weight_column` name."""
+    columns: dict[str, Any] = {}
     for field, wanted in {"time_column": time, "weight_column": weight}.items():
         if wanted is None:
             continue
@@ -29,8 +31,8 @@ def with_columns(feed: Feed, stream: Stream, time: str | None, weight: str | Non
         index = schema.find(stream.table, wanted, f"--{field}")
         if index == stream.label:
             raise InputError(f"--{field}={wanted} is the column of labels.")
-        feed = dataclasses.replace(feed, **{field: stream.table.names[index]})
-    return feed
+        columns[field] = stream.table.names[index]
+    return dataclasses.replace(feed, **columns)
 
 
 def arranged(stream: Stream, feed: Feed, seed: int, confirming: bool) -> Stream:

@@ -73,6 +73,7 @@ def train(source: Stream, count: int, stream: Stream, settings: Settings) -> Tra
 
     gaps = None
     if isinstance(layout, Schema):
+        assert source.gaps is not None and stream.gaps is not None
         gaps = Gaps.of(layout.columns, np.logical_or(source.gaps, stream.gaps))
 
     def without(left_out: np.ndarray) -> Base:

@@ -75,7 +75,7 @@ def observe(alarm: Alarm, known: Baseline, rows: dict[str, jax.Array], count: ja
     """The alarm after the first `count` of `rows`, which must not overfill the current block."""
     chex.assert_shape(rows["features"], (BLOCK, known.points.shape[1]))
     alarm = alarm._replace(window=alarm.window.push(rows, count), waiting=alarm.waiting + count)
-    due = (alarm.waiting == BLOCK) & (alarm.window.count == 2 * BLOCK) & known.halves.any()
+    due = (alarm.waiting == BLOCK) & (alarm.window.length == 2 * BLOCK) & known.halves.any()
     alarm = alarm._replace(waiting=alarm.waiting % BLOCK)
     return jax.lax.cond(due, lambda: _decide(alarm, evidence(known, alarm.window)), lambda: alarm)
 

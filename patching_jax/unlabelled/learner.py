@@ -46,9 +46,9 @@ def set_reference(
     chex.assert_equal_shape_prefix([features, base_probs, labels], 1)
     zero = jnp.int32(0)
     rows = {"features": features, "base_probs": base_probs, "labels": labels}
-    window = state.alarm.window._replace(count=zero)
+    window = state.alarm.window._replace(length=zero)
     return state._replace(
-        reference=state.reference._replace(count=zero).push(rows, count),
+        reference=state.reference._replace(length=zero).push(rows, count),
         alarm=state.alarm._replace(window=window, waiting=zero, kind=zero + CALM, doubts=zero),
     )
 
@@ -84,9 +84,9 @@ def observe(
     state = _pooled(state._replace(alarm=watching), rows, taken)
     # The rows from before a shift would blur the picture of those after it.
     moved = raised & (watching.kind == WITHIN)
-    kept = jnp.where(moved, jnp.minimum(state.pool.count, 2 * BLOCK), state.pool.count)
+    kept = jnp.where(moved, jnp.minimum(state.pool.length, 2 * BLOCK), state.pool.length)
     return state._replace(
-        pool=state.pool._replace(count=kept),
+        pool=state.pool._replace(length=kept),
         age=jnp.where(moved, kept, state.age),
         fresh=jnp.where(moved, kept, state.fresh),
     ), taken
@@ -96,7 +96,7 @@ def update(state: State, rows: dict[str, jax.Array], count: jax.Array) -> State:
     """Takes the first `count` of the `rows`, which have the columns of `State.labelled`."""
     # After a change that the wrapped learner has found, the pool will change too. Where labels are
     # plenty, the patch matters less and such changes are common, so surveys stay rare.
-    young = jnp.where(state.labelled.count < LABELLED_ROWS, 4 * BLOCK, _LONGEST_WAIT)
+    young = jnp.where(state.labelled.length < LABELLED_ROWS, 4 * BLOCK, _LONGEST_WAIT)
     age = jnp.where(rows["changed"].any(), jnp.minimum(state.age, young), state.age)
     return _pooled(state._replace(labelled=state.labelled.push(rows, count), age=age), rows, count)
 

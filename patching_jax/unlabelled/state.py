@@ -26,17 +26,17 @@ _LARGEST = 1e15
 _Array = TypeVar("_Array", np.ndarray, jax.Array)
 
 
-@stored_as("columns", "count")
+@stored_as("columns", "length")
 class Queue(NamedTuple):
     """The latest rows of something, the newest last.
 
     Attributes:
         columns: Arrays `[size, ...]` by name. The names are those of the saved state.
-        count: `[]` int32, how many rows at the end are in use.
+        length: `[]` int32, how many rows at the end are in use.
     """
 
     columns: dict[str, jax.Array]
-    count: jax.Array
+    length: jax.Array
 
     @property
     def features(self) -> jax.Array:
@@ -47,7 +47,7 @@ class Queue(NamedTuple):
     def held(self) -> jax.Array:
         """`[size]` bool, the rows in use."""
         size = len(self.features)
-        return jnp.arange(size) >= size - self.count
+        return jnp.arange(size) >= size - self.length
 
     def push(self, rows: dict[str, jax.Array], count: ArrayLike) -> "Queue":
         """The queue after the first `count` of `rows`, which may have further columns."""
@@ -58,7 +58,7 @@ class Queue(NamedTuple):
             )
             for name, old in self.columns.items()
         }
-        return Queue(columns, jnp.minimum(self.count + count, size))
+        return Queue(columns, jnp.minimum(self.length + count, size))
 
 
 @stored_as("window", "waiting", "kind", "doubts")

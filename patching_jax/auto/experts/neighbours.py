@@ -92,7 +92,7 @@ class Neighbours(Expert):
 
     def learn(self, params: Placed, training: tuple[()], lesson: Lesson) -> tuple:
         view, places = lesson.view, lesson.places
-        metric = params.metric._replace(stale=params.metric.stale + lesson.count)
+        metric = params.metric._replace(stale=params.metric.stale + lesson.size)
         new = _placed(metric, view.hashed)
         points = params.points.at[places].set(new.points, mode="drop")
         squares = params.squares.at[places].set(new.squares, mode="drop")

@@ -68,7 +68,7 @@ class Network(Expert):
             )
             return trained, untrained - _NEW_ROWS
 
-        untrained = state["untrained"] + lesson.count
+        untrained = state["untrained"] + lesson.size
         (params, optimizer), untrained = jax.lax.while_loop(
             lambda carry: carry[1] >= _NEW_ROWS,
             step,

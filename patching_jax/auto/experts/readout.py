@@ -44,7 +44,7 @@ class Readout(Expert):
         )
         past_rows = jnp.minimum(lesson.earlier_rows, least_squares.HALF_LIFE).astype(jnp.float32)
         penalty = least_squares.PENALTY + _PENALTY_PER_PAST_ROW * past_rows / len(params)
-        unsolved = training.unsolved + lesson.count
+        unsolved = training.unsolved + lesson.size
         params, unsolved = when(
             least_squares.is_due(lesson.rows, unsolved),
             lambda _: (least_squares.solve(sums, penalty, training.prior), jnp.int32(0)),

@@ -30,7 +30,7 @@ class Shares(Expert):
     def learn(self, params: jax.Array, training: tuple[()], lesson: Lesson) -> tuple:
         labels = jax.nn.one_hot(lesson.labels, params.shape[1], dtype=params.dtype)
         rates = 1 / jnp.array(_HALF_LIVES, params.dtype)[:, None]
-        later = lesson.count - jnp.cumsum(lesson.mask, dtype=jnp.int32)
+        later = lesson.size - jnp.cumsum(lesson.mask, dtype=jnp.int32)
         weights = lesson.weights * jnp.exp2(-rates * later)
         new = jnp.sum(weights[..., None] * jnp.stack([labels, lesson.view.base_probs, labels]), 1)
-        return jnp.exp2(-rates * lesson.count) * params + new, ()
+        return jnp.exp2(-rates * lesson.size) * params + new, ()

@@ -87,7 +87,7 @@ class Trees(Expert):
         margins = params["margins"].at[lesson.places].set(said, mode="drop")
         # While rows are few, trees come faster, so that the ring fills early.
         rows_per_tree = jnp.clip(ring.held.astype(x.dtype) / 40, 4, _ROWS_PER_TREE)
-        owed = params["owed"] + lesson.count / rows_per_tree
+        owed = params["owed"] + lesson.size / rows_per_tree
         forest, margins = jax.lax.fori_loop(
             jnp.int32(0), owed.astype(jnp.int32), replace_oldest, (params["forest"], margins)
         )
