@@ -52,8 +52,11 @@ def labels(task: Task, seed: int) -> Figures:
     }
     for (method, model), total in itertools.product(rivals.items(), LABELS):
         x, y = task.pool.part(slice(total))
-        model.fit(x[:, task.outputs :], y)
-        accuracy = model.score(task.test.x[:, task.outputs :], task.test.y)
+        if len(set(y)) == 1:  # No regression can be fitted, so that class is the answer.
+            accuracy = np.mean(task.test.y == y[0])
+        else:
+            model.fit(x[:, task.outputs :], y)
+            accuracy = model.score(task.test.x[:, task.outputs :], task.test.y)
         yield f"{method}, random", str(total), 100 * accuracy
 
 
