@@ -55,10 +55,12 @@ def evaluate(
             "evaluate needs a learner, batch_size >= 1, label_delay >= 0 and a label_fraction "
             "from 0 to 1."
         )
+    names = [name for learner in learners for name in learner.methods]
+    if repeated := sorted({name for name in names if names.count(name) > 1}):
+        raise InputError(f"Several methods are named {repeated[0]!r}. Give each its own name.")
     drift = prequential.NO_DRIFT if change_point is None else change_point // batch_size
     protocol, key = prequential.Protocol(drift, label_fraction), jax.random.key(seed)
     observe = backend.jit(functools.partial(prequential.observe, learners, protocol))
-    names = [name for learner in learners for name in learner.methods]
     keep_raw = any(learner.needs_raw for learner in learners)
 
     padded = functools.partial(padding.pad_to, size=batch_size)

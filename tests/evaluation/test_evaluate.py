@@ -87,3 +87,8 @@ def test_a_patch_repairs_a_drift():
 def test_bad_arguments_are_refused(y, options):
     with pytest.raises(InputError):
         pj.evaluate([pj.baseline_learner()], Echo(), np.zeros((2, 1)), y, batch_size=1, **options)
+
+
+def test_two_methods_with_one_name_are_refused():
+    with pytest.raises(ValueError, match="named 'baseline'"):
+        pj.evaluate([pj.baseline_learner()] * 2, Echo(), np.zeros((2, 1)), [0, 1], batch_size=1)
