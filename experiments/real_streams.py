@@ -48,6 +48,7 @@ class Method(NamedTuple):
 
 
 _REFITTING = stream_methods.LIGHTGBM, stream_methods.REFITS, stream_methods.REFIT_ROWS
+_PATCHING = stream_methods.LIGHTGBM, patching_jax.__version__
 _REFITTED = Method(stream_methods.Refitted, "lightgbm", True, _REFITTING)
 FEEDBACK = {"prompt": Feedback(1.0, 0, 0), "late": Feedback(0.6, 1, 4)}
 METHODS = {
@@ -59,12 +60,8 @@ METHODS = {
         "previous_label": Method(stream_methods.Previous),
     },
     "late": {
-        "auto": Method(
-            stream_methods.Patched,
-            "lightgbm",
-            True,
-            (stream_methods.LIGHTGBM, patching_jax.__version__),
-        ),
+        "auto": Method(stream_methods.Patched, "lightgbm", True, _PATCHING),
+        "auto_primed": Method(stream_methods.Primed, "lightgbm", True, _PATCHING),
         "lightgbm_frozen": Method(
             stream_methods.Frozen, "lightgbm", False, stream_methods.LIGHTGBM
         ),

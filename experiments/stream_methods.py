@@ -96,6 +96,15 @@ class Patched(Frozen):
             self._model.partial_fit(x, y, time=x.index.to_numpy())
 
 
+class Primed(Patched):
+    """The same, but it also learns the rows that the base was fitted to, as refitting does."""
+
+    def learn(self, x: pd.DataFrame, y: np.ndarray) -> None:
+        if self._model is None:
+            super().learn(x, y)
+        super().learn(x, y)
+
+
 class AdaptiveForest:
     """River's `ARFClassifier`, with its defaults."""
 
