@@ -54,7 +54,7 @@ def contenders(x: np.ndarray, y: np.ndarray) -> tuple[dict[str, Predict], dict[s
         return np.concatenate([tuned(variables, rows[i : i + BLOCK_ROWS]) for i in starts])
 
     base = pj.from_flax(network, variables, layer="pool1")
-    idle = pj.Patcher(base).partial_fit(x, in_blocks(x))  # Labels that bear the base out.
+    idle = pj.Patcher(base)  # Without labels it takes the path of any that has no patch.
     active = pj.Patcher(base).partial_fit(x, y)
     if idle.status().patched or not active.status().patched or active.score(x, y) < 0.95:
         raise RuntimeError("The patchers are not in the states that are to be timed.")
