@@ -54,7 +54,10 @@ def contenders(x: np.ndarray, y: np.ndarray) -> tuple[dict[str, Predict], dict[s
         return np.concatenate([tuned(variables, rows[i : i + BLOCK_ROWS]) for i in starts])
 
     base = pj.from_flax(network, variables, layer="pool1")
-    idle = pj.Patcher(base)  # Without labels it takes the path of any that has no patch.
+    idle = pj.Patcher(base)
+    # No patch can better the base's log score on labels drawn from its own probabilities.
+    drawn = jax.random.categorical(jax.random.key(1), np.log(idle.predict_proba(x)))
+    idle.partial_fit(x, np.asarray(drawn))
     active = pj.Patcher(base).partial_fit(x, y)
     if idle.status().patched or not active.status().patched or active.score(x, y) < 0.95:
         raise RuntimeError("The patchers are not in the states that are to be timed.")
