@@ -1,6 +1,7 @@
 """Time patching-jax, Keras and PyTorch in turn on the same work. Start it as benchmarks/run.sh.
 
-Writes ratios.csv (ours against the faster peer), timings.csv (every program) and config.json.
+Writes ratios.csv (ours against the fastest peer), timings.csv (every program) and config.json.
+Each peer runs plain and compiled, and the faster of the two also with its networks shared.
 """
 
 import functools
@@ -40,6 +41,8 @@ TRAINING_SLICES = 6
 STEPS_PER_SLICE = {"fc": 50, "cnn": 50, "resnet": 10}
 # Programs start from different random weights, so their accuracies agree only this closely.
 TOLERANCE = {"stream": 2.0, "architectures": 2.0, "train": 5.0, "train_resnet": 15.0}
+# A compiled peer is stopped after twice the time of the plain one, and so many seconds to compile.
+COMPILE_SECONDS = 120
 
 
 def define(values: flags.FlagValues) -> None:
@@ -66,19 +69,17 @@ def run(values: flags.FlagValues) -> None:
             data.save(path)
             measured = {"jax": _time(sys.executable, "benchmarks.with_jax", WORKS[name], path)}
             for peer in values.peers:
-                program = (values.peer_python, f"benchmarks.peers.with_{peer}")
-                measured[peer] = _time(*program, WORKS[name], path)
-                if name == "stream_cnn":
-                    measured[f"{peer}_shared"] = _time(*program, f"{name}_shared", path)
+                measured |= _time_peer(values.peer_python, peer, WORKS[name], path)
         rows = [_timing(name, program, measured) for program in measured]
         operations = flops.per_row(WORKS[name], data.widths) * data.y.shape[1]
         share = operations / rows[0]["seconds_per_slice"] / peak
-        ratios.append(_ratio(name, measured, values.peers) | {"share_of_peak": share})
+        ratios.append(_ratio(name, measured) | {"share_of_peak": share})
         timings += rows
+        for file, table in {"timings": timings, "ratios": ratios}.items():
+            atomic.write(out / f"{file}.csv", outputs.to_csv(pd.DataFrame(table)))
 
-    for file, table in {"timings": pd.DataFrame(timings), "ratios": pd.DataFrame(ratios)}.items():
-        atomic.write(out / f"{file}.csv", outputs.to_csv(table))
-        print(f"\n{table.round(2).to_string(index=False)}")
+    for table in (timings, ratios):
+        print(f"\n{pd.DataFrame(table).round(2).to_string(index=False)}")
     config = {"peak_gflops": round(peak / 1e9), "versions": outputs.versions()}
     atomic.write(out / "config.json", json.dumps(config, indent=2) + "\n")
     print(f"\nMatrix-product peak: {peak / 1e9:.0f} GFLOP/s")
@@ -110,11 +111,28 @@ def _inputs(name: str, mnist: ImageSet) -> work.Data:
     return work.Data(x, rows.label.reshape(shape), weights, widths)
 
 
-def _time(python: str, module: str, name: str, data: Path) -> dict:
+def _time_peer(python: str, peer: str, name: str, data: Path) -> dict[str, dict]:
+    """A peer's measurements by program: `torch`, `torch_compiled`, `torch_shared` and so on."""
+    time = functools.partial(_time, python, f"benchmarks.peers.with_{peer}")
+    measured = {"": time(name, data)}
+    try:
+        limit = 2 * sum(measured[""]["seconds"]) + COMPILE_SECONDS
+        measured["_compiled"] = time(f"{name}_compiled", data, limit)
+    except subprocess.TimeoutExpired as stopped:
+        print(f"Stopped after {stopped.timeout:.0f} s.")
+    if name.startswith("stream"):
+        faster = min(measured, key=lambda mode: np.median(measured[mode]["seconds"][1:]))
+        measured[f"{faster}_shared"] = time(f"{name}{faster}_shared", data)
+    return {peer + mode: figures for mode, figures in measured.items()}
+
+
+def _time(python: str, module: str, name: str, data: Path, limit: float | None = None) -> dict:
     print(f"{name}: {module}", flush=True)
     arguments = [python, "-m", module, f"--work={name}", f"--data={data}"]
     root = Path(__file__).resolve().parents[1]
-    done = subprocess.run(arguments, capture_output=True, text=True, cwd=root, check=False)
+    done = subprocess.run(
+        arguments, capture_output=True, text=True, cwd=root, check=False, timeout=limit
+    )
     if done.returncode:
         raise InputError(f"{module} failed on {name}:\n{done.stderr[-2000:]}")
     return json.loads(done.stdout.splitlines()[-1])
@@ -135,18 +153,22 @@ def _timing(name: str, program: str, measured: dict[str, dict]) -> dict:
     }
 
 
-def _ratio(name: str, measured: dict[str, dict], peers: list[str]) -> dict:
-    """Slice by slice, the faster peer's time over ours."""
+def _ratio(name: str, measured: dict[str, dict]) -> dict:
+    """Slice by slice, the fastest peer's time over ours; apart, that with equal sharing."""
     seconds = {program: np.array(own["seconds"]) for program, own in measured.items()}
-    by_peer = {peer: seconds[peer][1:] / seconds["jax"][1:] for peer in peers}
-    peer = min(peers, key=lambda peer: np.median(by_peer[peer]))
+    ours = seconds.pop("jax")
+    by_slice = {peer: theirs[1:] / ours[1:] for peer, theirs in seconds.items()}
+    ranked = sorted(seconds, key=lambda peer: np.median(by_slice[peer]))
+    plain = [peer for peer in ranked if not peer.endswith("shared")]
     return {
         "work": name,
-        "speedup": np.median(by_peer[peer]),
-        "lowest": by_peer[peer].min(),
-        "highest": by_peer[peer].max(),
-        "peer": peer,
-        "with_compilation": min(seconds[other].sum() for other in peers) / seconds["jax"].sum(),
+        "speedup": np.median(by_slice[plain[0]]),
+        "lowest": by_slice[plain[0]].min(),
+        "highest": by_slice[plain[0]].max(),
+        "peer": plain[0],
+        "with_compilation": min(seconds[peer].sum() for peer in plain) / ours.sum(),
+        "equal_sharing": np.median(by_slice[ranked[0]]),
+        "equal_sharing_peer": ranked[0],
     }
 
 

@@ -1,4 +1,4 @@
-"""The benchmark's work in Keras 3 on TensorFlow."""
+"""The benchmark's work in Keras 3 on TensorFlow, with or without `jit_compile`."""
 
 import itertools
 import os
@@ -16,10 +16,12 @@ from benchmarks.peers import methods
 class Model:
     """A compiled Keras model. `train_on_batch` spares each short pass the set-up of `fit`."""
 
+    compiled = False
+
     def __init__(self, network: keras.Model) -> None:
         self.network = network
         self.rng = np.random.default_rng(0)
-        network.compile(keras.optimizers.Adam(1e-3), cross_entropy())
+        network.compile(keras.optimizers.Adam(1e-3), cross_entropy(), jit_compile=self.compiled)
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         return self.network.predict_on_batch(x).argmax(-1)
@@ -28,7 +30,11 @@ class Model:
         order = self.rng.permutation(len(x))
         for first in range(0, len(x), work.MINIBATCH):
             rows = order[first : first + work.MINIBATCH]
-            self.network.train_on_batch(x[rows], y[rows])
+            weights = None
+            if self.compiled:  # XLA compiles for each size, so a short minibatch is padded.
+                weights = np.float32(np.arange(work.MINIBATCH) < len(rows))
+                rows, weights = np.resize(rows, work.MINIBATCH), weights / weights.mean()
+            self.network.train_on_batch(x[rows], y[rows], weights)
 
 
 def cross_entropy() -> keras.Loss:
@@ -75,7 +81,8 @@ def training(name: str) -> methods.Step:
     network = (
         resnet() if name == "resnet" else stack((28, 28, 1), [*itertools.chain(*halves(name))])
     )
-    network.compile(keras.optimizers.Adadelta(1.0), cross_entropy(), metrics=["accuracy"])
+    optimizer = keras.optimizers.Adadelta(1.0)
+    network.compile(optimizer, cross_entropy(), metrics=["accuracy"], jit_compile=Model.compiled)
 
     def step(x: np.ndarray, y: np.ndarray) -> dict[str, float]:
         return {"training": network.fit(x, y, work.MINIBATCH, verbose=0).history["accuracy"][0]}
@@ -86,7 +93,8 @@ def training(name: str) -> methods.Step:
 def set_up(name: str, data: work.Data) -> work.Step:
     keras.utils.set_random_seed(0)
     kind, base, *options = name.split("_")
-    step = training(base) if kind == "train" else stream(kind, base, data, shared=bool(options))
+    Model.compiled = "compiled" in options
+    step = training(base) if kind == "train" else stream(kind, base, data, "shared" in options)
     return lambda x, y: step(x.astype(np.float32) / 255, y.astype(np.int64))
 
 

@@ -1,4 +1,4 @@
-"""The benchmark's work in PyTorch: eager, with fused Adam and channels-last convolutions."""
+"""The benchmark's work in PyTorch: fused Adam and channels-last maps, eager or compiled."""
 
 import copy
 import itertools
@@ -24,11 +24,14 @@ def adadelta(network: nn.Module) -> torch.optim.Optimizer:
 
 
 class Model:
-    """A module with its optimiser."""
+    """A module with its optimiser. If `compiled`, whole minibatches go through `torch.compile`."""
+
+    compiled = False
 
     def __init__(self, network: nn.Module, new_optimizer: Callable = adam) -> None:
         self.network = network.to(DEVICE, memory_format=torch.channels_last)
         self.optimizer = new_optimizer(self.network)
+        self.fast = torch.compile(self.network, dynamic=False) if self.compiled else self.network
 
     @torch.no_grad()
     def predict(self, x: torch.Tensor) -> torch.Tensor:
@@ -39,7 +42,7 @@ class Model:
         self.hits = torch.zeros((), device=DEVICE)
         for rows in torch.randperm(len(x), device=DEVICE).split(work.MINIBATCH):
             self.optimizer.zero_grad()
-            logits = self.network(x[rows])
+            logits = (self.fast if len(rows) == work.MINIBATCH else self.network)(x[rows])
             nn.functional.cross_entropy(logits, y[rows]).backward()
             self.optimizer.step()
             self.hits += (logits.argmax(-1) == y[rows]).sum()
@@ -128,7 +131,9 @@ def training(name: str) -> methods.Step:
 def set_up(name: str, data: work.Data) -> work.Step:
     torch.manual_seed(0)
     kind, base, *options = name.split("_")
-    step = training(base) if kind == "train" else stream(kind, base, data, shared=bool(options))
+    Model.compiled = "compiled" in options
+    torch.compiler.config.recompile_limit = 64  # Every architecture is a variant of one function.
+    step = training(base) if kind == "train" else stream(kind, base, data, "shared" in options)
     return lambda x, y: step(
         (torch.tensor(x, device=DEVICE) / 255).movedim(-1, 1), torch.tensor(y, device=DEVICE).long()
     )
