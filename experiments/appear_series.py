@@ -12,6 +12,7 @@ import pandas as pd
 from experiments.study import Scale, Study, family
 from experiments.sweep import Cell
 from patching_jax.datasets import nist
+from patching_jax.errors import check_choice
 from patching_jax.report import study
 from patching_jax.report.study import MEASURES, STREAM, Section
 
@@ -33,7 +34,13 @@ def cells(scale: Scale) -> Iterator[Cell]:
     """One stream for each number of known classes."""
     for stream in scale.streams():
         series = list(KNOWN[family(stream[0])].items())
-        for name, known in scale.pick(series[-1:], series[1::2], series):
+        chosen = scale.pick(series[-1:], series[1::2], series)
+        if scale.known_classes:
+            by_count = {str(known): (name, known) for name, known in series}
+            for count in scale.known_classes:
+                check_choice("number of known classes", count, by_count)
+            chosen = [by_count[count] for count in scale.known_classes]
+        for name, known in chosen:
             labels = {"initial_classes": name}
             yield scale.cell(stream, labels, methods=METHODS, known_classes=known)
 

@@ -27,11 +27,11 @@ def adjust(scale: Scale) -> dict:
 
 
 def cells(scale: Scale) -> Iterator[Cell]:
-    """A patch of 128 units, without dropout, on each layer in turn."""
+    """A patch of 128 units, without dropout, on the input, each layer and the softmax in turn."""
     for stream in scale.streams():
         dataset, _, base, _ = stream
         names = taps(architecture(base, family(dataset)).network(classes=2))
-        for layer in scale.pick(names[-2:], names, names):
+        for layer in scale.pick(names[-3:], names, names):
             yield scale.cell(
                 stream,
                 {"layer": layer},

@@ -38,6 +38,7 @@ class Scale:
     rows: int | None = None
     epochs: int | None = None
     chunks: int = 100
+    known_classes: tuple[str, ...] | None = None
 
     def pick(self, smoke: T, small: T, paper: T) -> T:
         """The one of three choices that is meant for this scale."""
@@ -115,6 +116,7 @@ def _define(values: flags.FlagValues) -> None:
     integer("base_seed", None, "Let all seeds share the base trained with this one.", 0, 2**31 - 1)
     integer("rows", None, "Use only this many images, and scale the scenarios.", lower_bound=1)
     integer("epochs", None, "Epochs of training for the bases.", lower_bound=1)
+    flags.DEFINE_list("known_classes", None, "appear_series: only these numbers of them.", values)
     cluster.define(values)
 
 

@@ -17,6 +17,8 @@ Variables = Mapping[str, Any]
 
 # A CPU encodes this many rows at a time, which keeps a convolution's maps in its cache.
 _CPU_BLOCK_ROWS = 100
+# The two ends of a network can be engaged too, although they are no layers of its stack.
+INPUT, SOFTMAX = "input", "softmax"
 
 
 class Layer(NamedTuple):
@@ -41,21 +43,26 @@ class Network(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array, training: layers.Training = None) -> jax.Array:
         """Rows `[n, ...]` to logits `[n, c]`."""
-        x = (x / 255 if x.dtype == jnp.uint8 else x).astype(self.dtype)
+        x = _scaled(x).astype(self.dtype)
         for layer in self.stack:
             x = layer.kind(*layer.options, name=layer.name)(x, training)
         return x.astype(jnp.float32)
 
 
+def _scaled(x: jax.Array) -> jax.Array:
+    return x / 255 if x.dtype == jnp.uint8 else x
+
+
 def taps(network: Network) -> list[str]:
-    """The layers that can be the engagement layer: all but dropout and the output."""
-    return [layer.name for layer in network.stack[:-1] if layer.kind is not layers.Dropout]
+    """What can be the engagement layer: the input, every hidden layer, and the softmax."""
+    hidden = [layer.name for layer in network.stack[:-1] if layer.kind is not layers.Dropout]
+    return [INPUT, *hidden, SOFTMAX]
 
 
 def after(network: Network, name: str) -> Network:
     """The part of `network` that follows the layer `name`."""
-    position = [layer.name for layer in network.stack].index(name)
-    return dataclasses.replace(network, stack=network.stack[position + 1 :])
+    names = [INPUT, *(layer.name for layer in network.stack), SOFTMAX]
+    return dataclasses.replace(network, stack=network.stack[names.index(name) :])
 
 
 @flax.struct.dataclass
@@ -89,5 +96,9 @@ class FrozenBase:
         logits, captured = self.network.apply(
             self.variables, x, capture_intermediates=lambda module, _: module.path == (self.layer,)
         )
-        (maps,) = captured["intermediates"][self.layer]["__call__"]
-        return maps.astype(jnp.float32), jax.nn.softmax(logits)
+        probs = jax.nn.softmax(logits)
+        if self.layer in (INPUT, SOFTMAX):
+            maps = _scaled(x) if self.layer == INPUT else probs
+        else:
+            (maps,) = captured["intermediates"][self.layer]["__call__"]
+        return maps.astype(jnp.float32), probs

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from patching_jax.errors import check_choice
+from patching_jax.errors import InputError, check_choice
 from patching_jax.learner import Batch, Inputs, Learner, Prediction, role_key, route
 from patching_jax.networks import training
-from patching_jax.networks.network import FrozenBase, Network, Variables, after
+from patching_jax.networks.network import SOFTMAX, FrozenBase, Network, Variables, after
 from patching_jax.networks.training import Recipe, TrainState
 from patching_jax.patching import buffer
 
@@ -47,6 +47,8 @@ def retraining(method: str, base: FrozenBase, *, recipe: str | Recipe = "tuned")
     check_choice("retraining method", method, RETRAINING)
     schedule = training.find_recipe(recipe)
     whole = method == "base_update"
+    if base.layer == SOFTMAX and not whole:
+        raise InputError(f"No layer follows the softmax, so {method} has nothing to train.")
     network = base.network if whole else after(base.network, base.layer)
     shape_rows = (lambda rows: rows) if whole else _unflatten(base)
 

@@ -7,6 +7,7 @@ import pytest
 from patching_jax.errors import InputError
 from patching_jax.networks.architectures import architecture
 from patching_jax.networks.network import FrozenBase, after, taps
+from patching_jax.patching.rivals import retraining
 from tests import worlds
 
 
@@ -48,12 +49,22 @@ def test_a_layer_can_be_tapped_before_and_after_its_activation():
     np.testing.assert_array_equal(activated, np.maximum(before, 0))
 
 
-@pytest.mark.parametrize("layer", taps(worlds.NETWORK))
+@pytest.mark.parametrize("layer", taps(worlds.NETWORK)[:-1])
 def test_the_rest_of_the_network_finishes_what_a_tap_began(layer):
     base = dataclasses.replace(worlds.base(), layer=layer)
     maps, probs = base.engage(worlds.images(5).images)
     logits = after(base.network, layer).apply(base.variables, maps)
     np.testing.assert_allclose(jax.nn.softmax(logits), probs, atol=1e-6)
+
+
+def test_the_ends_of_a_network_can_be_engaged():
+    x = worlds.images(5).images
+    pixels, _ = dataclasses.replace(worlds.base(), layer="input").encode(x)
+    np.testing.assert_allclose(pixels, x.reshape(5, -1) / 255, atol=1e-6)
+    last = dataclasses.replace(worlds.base(), layer="softmax")
+    np.testing.assert_array_equal(*last.encode(x))
+    with pytest.raises(ValueError, match="nothing to train"):
+        retraining("freezing", last)
 
 
 def test_encoding_in_blocks_changes_nothing():
