@@ -23,8 +23,8 @@ _COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
     },
     "gpu": {"xla_gpu_deterministic_ops": True},
 }
-# For programs of many small steps, the older emitters compile sooner and run as fast.
-_MANY_STEPS = {"cpu": {"xla_cpu_use_fusion_emitters": False}}
+# For programs of many small steps, the older emitters and fewer passes of LLVM compile sooner.
+_MANY_STEPS = {"cpu": {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}}
 
 
 def on_cpu() -> bool:

@@ -20,7 +20,7 @@ class Design:
     """
 
     experts: Mapping[str, Expert] = dataclasses.field(default_factory=DEFAULT.copy)
-    widths: Widths = Widths(per_feature=4)  # noqa: RUF009 (It is frozen.)
+    widths: Widths = Widths(per_feature=2)  # noqa: RUF009 (It is frozen.)
     window: int = 4096
     history: int = 1024
     concepts: int = 8

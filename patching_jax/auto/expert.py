@@ -11,10 +11,13 @@ import jax
 import jax.numpy as jnp
 
 from patching_jax.auto.embedding import Standardiser
-from patching_jax.auto.window import Window
+from patching_jax.auto.window import Window, write
 
 Params = Any
 TrainingState = Any
+
+# Beyond so many class slots, work that grows with their number is done on fewer rows or less often.
+MANY_CLASSES = 128
 
 
 class View(NamedTuple):
@@ -67,13 +70,10 @@ class Lesson(NamedTuple):
         """`[]` int32, the number of rows to learn."""
         return self.mask.sum(dtype=jnp.int32)
 
-    @property
-    def places(self) -> jax.Array:
-        """`[n]`, where the window holds each row to learn. The others get a place beyond it."""
-        ring, size = self.view.window, len(self.view.window.rows.labels)
-        # The rows to learn are the last of the block, and so the last before the window's end.
-        numbers = ring.end - jnp.cumsum(self.mask[::-1])[::-1]
-        return jnp.where(self.mask, numbers % size, size)
+    def store(self, rings: Any, blocks: Any) -> Any:
+        """`rings` `[w, ...]`, with `blocks` `[n, ...]` where the window holds the rows to learn."""
+        count = jnp.max(self.mask * jnp.arange(1, len(self.mask) + 1, dtype=jnp.int32))
+        return write(rings, self.view.window.end - count, blocks, self.mask)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from patching_jax.auto import embedding, mixing, window
 from patching_jax.auto.control import count_up
 from patching_jax.auto.embedding import Standardiser
-from patching_jax.auto.expert import Expert, Lesson, Params, TrainingState, View
+from patching_jax.auto.expert import MANY_CLASSES, Expert, Lesson, Params, TrainingState, View
 from patching_jax.auto.gate import Gate, closed
 from patching_jax.storage.trees import stored_as
 
@@ -102,14 +102,19 @@ def learn(
         lesson = Lesson(block, examples.labels, mask, mask * examples.weights, rows, earlier, key)
         params[name], states[name] = expert.learn(patch.params[name], training.states[name], lesson)
 
-    ages = window.ages(ring, len(ring.losses))
+    history = len(ring.losses)
+    ages, votes = window.ages(ring, history), ring.votes
+    importance = mixing.importance(ages, jnp.minimum(rows, history - ring.waiting), rows)
+    if len(block.active) > MANY_CLASSES:  # The newest rows stand in for all.
+        ages = jnp.arange(history * MANY_CLASSES // len(block.active))
+        votes, newest = window.read((votes, importance), ring.end - 1 - ages)
+        importance = newest * importance.sum() / newest.sum()
     scored = window.read(ring.rows, ring.end - 1 - ages)
-    importance = mixing.importance(ages, jnp.minimum(rows, len(ages) - ring.waiting), rows)
     # Rows that were sent again would favour the experts that learn by heart.
     importance *= scored.weights * ~scored.resent
     importance *= jnp.where(scored.late, jnp.float32(_LATE_WEIGHT), 1)
     weights = mixing.refit(
-        patch.weights, training.prior, ring.votes, scored.labels, importance, block.active
+        patch.weights, training.prior, votes, scored.labels, importance, block.active
     )
     patch = patch._replace(params=params, weights=weights, rows=count_up(patch.rows, count))
     return patch, Training(states, training.prior, rows)

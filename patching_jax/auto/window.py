@@ -136,7 +136,7 @@ def push(window: Window, block: Examples, count: jax.Array) -> Window:
     resent = copied & (copied.sum() > _RESENT * count)
     block = block._replace(repeated=copied & ~relabelled, resent=resent)
     return window._replace(
-        rows=_write(window.rows, window.seen, block, count),
+        rows=write(window.rows, window.seen, block, jnp.arange(BLOCK) < count),
         seen=window.seen + count,
         held=jnp.minimum(window.held + count, len(window.rows.labels)),
         waiting=window.waiting + count,
@@ -152,7 +152,8 @@ def record(
     window: Window, votes: dict[str, jax.Array], losses: jax.Array, count: jax.Array
 ) -> Window:
     """Notes how the oldest `count` waiting rows were answered, which ends their wait."""
-    votes, losses = _write((window.votes, window.losses), window.end, (votes, losses), count)
+    mask = jnp.arange(BLOCK) < count
+    votes, losses = write((window.votes, window.losses), window.end, (votes, losses), mask)
     waiting, rewound = window.waiting - count, jnp.maximum(window.rewound - count, 0)
     return window._replace(votes=votes, losses=losses, waiting=waiting, rewound=rewound)
 
@@ -173,11 +174,17 @@ def usable(window: Window) -> jax.Array:
     return jnp.where(ages(window, len(weights)) < window.held - window.waiting, weights, 0)
 
 
-def _write(rings: Any, first: jax.Array, blocks: Any, count: jax.Array) -> Any:
-    def write(ring: jax.Array, block: jax.Array) -> jax.Array:
-        index = jnp.arange(BLOCK)
-        places = (first + index) % len(ring)
-        wanted = (index < count).reshape(-1, *[1] * (ring.ndim - 1))
-        return ring.at[places].set(jnp.where(wanted, block, ring[places]), unique_indices=True)
+def write(rings: Any, first: jax.Array, blocks: Any, mask: jax.Array) -> Any:
+    """Puts the rows of `blocks` under `mask` `[BLOCK]` into `rings`, from the number `first` on."""
 
-    return jax.tree.map(write, rings, blocks)
+    def overwrite(ring: jax.Array, block: jax.Array) -> jax.Array:
+        # Two slices cover a block that wraps around. A scatter would be a loop over its rows.
+        for start in (jnp.minimum(first % len(ring), len(ring) - BLOCK), 0):
+            offsets = (start + jnp.arange(BLOCK) - first) % len(ring)
+            rows = offsets % BLOCK
+            wanted = ((offsets < BLOCK) & mask[rows]).reshape(-1, *[1] * (ring.ndim - 1))
+            part = jnp.where(wanted, block[rows], jax.lax.dynamic_slice_in_dim(ring, start, BLOCK))
+            ring = jax.lax.dynamic_update_slice_in_dim(ring, part, start, 0)
+        return ring
+
+    return jax.tree.map(overwrite, rings, blocks)

@@ -12,6 +12,8 @@ from sklearn.neighbors import KNeighborsClassifier
 from patching_jax.auto import embedding, trend, window
 from patching_jax.auto.expert import Lesson, View
 from patching_jax.auto.experts import neighbours, shares, trees
+from patching_jax.bases.function_base import from_function
+from patching_jax.patcher.shell import Patcher
 
 ROWS, CLASSES = 512, 3
 
@@ -141,3 +143,30 @@ def test_only_features_that_keep_setting_records_count_as_growing():
     for block in np.split(np.stack(columns, 1).astype("f"), 40):
         state = observe(state, block, np.ones(50, bool))
     assert state.growing.tolist() == [True, True, False, False, False, False]
+
+
+def test_many_classes_are_learned_with_the_shortcuts_for_them():
+    rng = np.random.default_rng(0)
+    means, labels = rng.normal(size=(200, 24)), rng.integers(200, size=1500)
+    x = (means[labels] + 0.3 * rng.normal(size=(1500, 24))).astype("f")
+    patcher = Patcher(from_function(lambda x: (np.full((len(x), 200), 1 / 200), x)))
+    assert patcher.partial_fit(x[:1200], labels[:1200]).score(x[1200:], labels[1200:]) > 0.95
+
+
+@pytest.mark.parametrize("classes", [8, 256])
+def test_sums_by_class_equal_numpys(classes):
+    rng = np.random.default_rng(0)
+    values, labels = rng.normal(size=(300, 5)).astype("f"), rng.integers(classes, size=300)
+    expected = np.zeros((classes, 5))
+    np.add.at(expected, labels, values)
+    np.testing.assert_allclose(neighbours._by_class(values, labels, classes), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("first", [0, 30, 64, 65, 100, 127, 128 + 90, -3])
+def test_a_block_is_written_around_the_end_of_a_ring(first):
+    mask = np.random.default_rng(0).random(window.BLOCK) < 0.7
+    ring, block = np.arange(256).reshape(128, 2), -1 - np.arange(128).reshape(64, 2)
+    expected = ring.copy()
+    expected[(first + np.flatnonzero(mask)) % 128] = block[mask]
+    written = window.write(jnp.array(ring), jnp.int32(first), jnp.array(block), jnp.array(mask))
+    np.testing.assert_array_equal(written, expected)

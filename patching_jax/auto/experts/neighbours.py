@@ -12,7 +12,7 @@ import jax.numpy as jnp
 
 from patching_jax.auto import embedding, window
 from patching_jax.auto.control import when
-from patching_jax.auto.expert import Expert, Lesson, View
+from patching_jax.auto.expert import MANY_CLASSES, Expert, Lesson, View
 from patching_jax.storage.trees import stored_as
 
 _MANY, _RECENT = 32, 8
@@ -91,11 +91,9 @@ class Neighbours(Expert):
         return jnp.stack([nearest, _GAIN * shares(many), _GAIN * shares(recent)], 1)
 
     def learn(self, params: Placed, training: tuple[()], lesson: Lesson) -> tuple:
-        view, places = lesson.view, lesson.places
+        view = lesson.view
         metric = params.metric._replace(stale=params.metric.stale + lesson.size)
-        new = _placed(metric, view.hashed)
-        points = params.points.at[places].set(new.points, mode="drop")
-        squares = params.squares.at[places].set(new.squares, mode="drop")
+        points, squares = lesson.store(params[1:], _placed(metric, view.hashed)[1:])
         return when(
             metric.stale >= jnp.minimum(view.window.held // 8, _REFIT_ROWS),
             lambda _: _placed(fit_metric(view, len(metric.columns)), view.window.rows.hashed),
@@ -128,8 +126,9 @@ def fit_metric(view: View, width: int) -> Metric:
     centre = weights @ rows.hashed
     centred = rows.hashed - centre
     variance = weights @ centred**2
-    members = jax.nn.one_hot(rows.labels, len(view.active), dtype=weights.dtype) * weights[:, None]
-    between = jnp.sum((members.T @ centred) ** 2 / jnp.maximum(members.sum(0), 1e-30)[:, None], 0)
+    sums = _by_class(weights[:, None] * centred, rows.labels, len(view.active))
+    shares = _by_class(weights[:, None], rows.labels, len(view.active))
+    between = jnp.sum(sums**2 / jnp.maximum(shares, 1e-30), 0)
     varies = (variance > 1e-10 * centre**2) & ~view.growing
     variance = jnp.where(varies, variance, 1)
     explained = jnp.minimum(between / variance, 1) + 1e-3
@@ -139,3 +138,10 @@ def fit_metric(view: View, width: int) -> Metric:
         share, columns = jax.lax.top_k(share, width)
     gain, reach = jnp.sqrt(share / variance[columns]), _REACH * jnp.sqrt(share)
     return Metric(columns, centre[columns], gain, reach, jnp.int32(0))
+
+
+def _by_class(values: jax.Array, labels: jax.Array, classes: int) -> jax.Array:
+    """The sums `[c, k]` of `values` `[w, k]`."""
+    if classes > MANY_CLASSES:
+        return jax.ops.segment_sum(values, labels, classes)
+    return jax.nn.one_hot(labels, classes, dtype=values.dtype, axis=0) @ values

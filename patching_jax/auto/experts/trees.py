@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 
 from patching_jax.auto import window
-from patching_jax.auto.expert import Expert, Lesson, View
+from patching_jax.auto.expert import MANY_CLASSES, Expert, Lesson, View
 from patching_jax.learner import role_key
 from patching_jax.networks.fast_paths import random_bits
 from patching_jax.storage.trees import stored_as
@@ -84,9 +84,10 @@ class Trees(Expert):
             return forest, margins + step
 
         said = logits(params["forest"], view.hashed)
-        margins = params["margins"].at[lesson.places].set(said, mode="drop")
+        margins = lesson.store(params["margins"], said)
         # While rows are few, trees come faster, so that the ring fills early.
         rows_per_tree = jnp.clip(ring.held.astype(x.dtype) / 40, 4, _ROWS_PER_TREE)
+        rows_per_tree *= max(len(view.active) // MANY_CLASSES, 1)
         owed = params["owed"] + lesson.size / rows_per_tree
         forest, margins = jax.lax.fori_loop(
             jnp.int32(0), owed.astype(jnp.int32), replace_oldest, (params["forest"], margins)
@@ -99,7 +100,9 @@ class Trees(Expert):
         """A tree for the window's `residuals` and `curvature`, and its logits; each `[w, c]`."""
         pool_key, sketch_key = jax.random.split(key)
         columns, thresholds = _draw_splits(pool_key, view, self.pool)
-        right = (view.window.rows.hashed.T[columns] > thresholds[:, None]).astype(jnp.float32)
+        # With a last split that sends every row right, the same product gives a node's totals.
+        above = jnp.append(thresholds, -jnp.inf)[:, None]
+        right = (view.window.rows.hashed.T[jnp.append(columns, 0)] > above).astype(jnp.float32)
         sketch = _uniform(sketch_key, (residuals.shape[1], _SKETCH)) - 0.5
         moments = jnp.concatenate([curvature.sum(1, keepdims=True), residuals @ sketch], 1)
 
@@ -108,10 +111,15 @@ class Trees(Expert):
 
         rows, chosen = jnp.arange(len(moments)), []
         node = jnp.zeros(len(moments), jnp.int32)
+        sums = (right @ moments)[:, None]
         for level in range(self.depth):
-            by_node = (node[:, None] == jnp.arange(2**level))[..., None] * moments[:, None]
-            rights = jnp.tensordot(right, by_node, 1)
-            gains = fit(rights) + fit(by_node.sum(0) - rights)
+            if level:  # A right child has what its parent had, less its sibling's.
+                by_node = (node[:, None] == jnp.arange(0, 2**level, 2))[..., None] * moments[
+                    :, None
+                ]
+                lefts = jnp.tensordot(right, by_node, 1)
+                sums = jnp.stack([lefts, sums - lefts], 2).reshape(len(right), 2**level, -1)
+            gains = fit(sums[:-1]) + fit(sums[-1] - sums[:-1])
             # Many splits part a small node alike. Rounding must not choose among them.
             chosen.append(jnp.argmax(gains >= (1 - 1e-4) * gains.max(0), 0))
             node = 2 * node + right[chosen[-1][node], rows].astype(jnp.int32)
@@ -144,7 +152,9 @@ def _draw_splits(key: jax.Array, view: View, count: int) -> tuple[jax.Array, jax
     draws = _uniform(split_key, (_SAMPLE + 1, count))
     columns = jnp.sum(odds[:-1] < odds[-1] * draws[0, :, None], 1, dtype=jnp.int32)
     # A threshold lies just beside one of two differing values, so it splits even a rare category.
-    row = jnp.argmax(differs[:, columns] + draws[1:], 0)
+    # The row's number rides in the last bits of its lot, since `argmax` is not vectorised.
+    lots = ((differs[:, columns] + draws[1:]) * 2**15).astype(jnp.int32)
+    row = jnp.max(lots * _SAMPLE + jnp.arange(_SAMPLE, dtype=jnp.int32)[:, None], 0) % _SAMPLE
     near, far = sample[row, columns], sample[row + 1, columns]
     return columns, near + (far - near) / 16
 
