@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-SIZES = (1, 16, 64, 256, 1024)
+SIZES = (1, 16, 64, 128, 256, 1024)
 
 
 def pieces(rows: int, most: int = SIZES[-1]) -> list[slice]:

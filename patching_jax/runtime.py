@@ -1,5 +1,6 @@
 """Process-wide settings. Commands apply them; importing the library never does."""
 
+import gc
 import os
 import re
 import warnings
@@ -15,6 +16,7 @@ _show_warning = warnings.showwarning
 
 def configure() -> None:
     """Keeps compiled programs on disk, unless the user has already chosen where."""
+    gc.set_threshold(100_000)  # Imports and tracing make many objects, and hardly any garbage.
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         jax.config.update("jax_compilation_cache_dir", str(cache.directory("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)

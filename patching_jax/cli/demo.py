@@ -1,6 +1,6 @@
 """Watch a network break when its digits turn upside down, and be repaired.
 
-This is `compare` on the offline digits, with three seeds. It takes the same flags.
+This is `compare` on the offline digits. It takes the same flags, such as --seeds=3.
 """
 
 from absl import flags
@@ -11,7 +11,6 @@ from patching_jax.cli import compare
 def define(values: flags.FlagValues) -> None:
     """Declares `compare`'s flags, with the demo's defaults."""
     compare.define(values)
-    values.set_default("seeds", 3)
     values.set_default("out", "out/demo")
 
 

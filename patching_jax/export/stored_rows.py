@@ -15,6 +15,7 @@ from patching_jax.bases.encoding import Encoded
 from patching_jax.export import answers, tracing
 from patching_jax.export.summary import Cost
 from patching_jax.patcher.few_labels import FewLabels
+from patching_jax.patcher.recycling import Held
 from patching_jax.patcher.state import PatcherState
 from patching_jax.unlabelled import router
 
@@ -53,7 +54,7 @@ def without(state: PatcherState) -> tuple[PatcherState, tuple[str, ...]]:
         rest = backend.jit(_without, static_argnums=1)(learned, names, answers.active(state))
         blank = learned.window._replace(rows=jax.tree.map(jnp.zeros_like, learned.window.rows))
         leader: Any = state.leader
-        leader = leader._replace(state=learned._replace(patch=rest, window=blank))
+        leader = leader._replace(held=Held(learned._replace(patch=rest, window=blank)))
         state = state._replace(candidates=(leader,))
     return state, parts
 

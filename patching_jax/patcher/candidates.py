@@ -14,16 +14,22 @@ from patching_jax.auto import state as auto
 from patching_jax.bases.encoding import Encoded
 from patching_jax.errors import InputError
 from patching_jax.learner import Batch, Inputs, State, Weighting, role_key
+from patching_jax.patcher import recycling
 from patching_jax.patcher.history import Event
+from patching_jax.patcher.recycling import Held
 from patching_jax.storage import trees
 
 _REMEMBERED = "memory/patches/"
 
-# Learners skip padding, so one size costs little and their slow compilation is paid once.
 UPDATE_ROWS = padding.SIZES[-1]
+# Learners skip padding, so one size costs little and their slow compilation is paid once. `auto`
+# works in blocks anyway, and so takes a smaller one.
+_AUTO_ROWS = 256
 # An update costs the same for one row as for dozens. So once `auto` is past its first rows, each
 # of which tells, rows that come alone are learned a few at a time.
 _EAGER_UPDATES, _QUEUE_ROWS = 32, 16
+# A resting candidate keeps so many rows, to catch up on those around a change.
+_KEPT_ROWS = 512
 
 
 class Queue(NamedTuple):
@@ -35,6 +41,10 @@ class Queue(NamedTuple):
     weights: np.ndarray
     late: np.ndarray
 
+    def part(self, rows: slice) -> "Queue":
+        """The same for some of the rows."""
+        return Queue(*(field[rows] for field in self))
+
 
 class Candidate(NamedTuple):
     """A learner's state on one layer, and what the shell must know of it.
@@ -43,23 +53,46 @@ class Candidate(NamedTuple):
         layer: The layer's name.
         width: Its number of features.
         room: The learner's number of features. Zeros make up the difference.
-        state: The learner's state.
+        held: The learner's state.
         patched: False while the learner answers exactly as the base does.
         concept: The active concept.
         right: The rows that it got right while it was on trial.
         changes: The drifts and returns that it has found.
         queue: Rows that the learner has not been given yet.
+        missed: The rows that it was never given, as it rested.
     """
 
     layer: str
     width: int
     room: int
-    state: State
+    held: Held
     patched: bool = False
     concept: int = 0
     right: int = 0
     changes: tuple[Event, ...] = ()
     queue: Queue | None = None
+    missed: int = 0
+
+    @property
+    def state(self) -> State:
+        """The learner's state. Keep the candidate for as long as its arrays are needed."""
+        return self.held.state
+
+    def given(
+        self, encoded: Encoded, slots: np.ndarray, weights: np.ndarray, late: np.ndarray
+    ) -> "Candidate":
+        """With further rows in its queue."""
+        rows = Queue(_features(self, encoded), encoded.probs, slots, weights, late)
+        parts = zip(*filter(None, [self.queue, rows]), strict=True)
+        # That copies even a first row, whose caller is free to write over it.
+        return self._replace(queue=Queue(*map(np.concatenate, parts)))
+
+    def resting(self) -> "Candidate":
+        """With only the latest rows of its queue."""
+        assert self.queue is not None
+        dropped = max(len(self.queue.slots) - _KEPT_ROWS, 0)
+        queue = self.queue.part(slice(dropped, None))
+        return self._replace(queue=queue, missed=self.missed + dropped)
 
 
 class Runner(NamedTuple):
@@ -80,8 +113,8 @@ class Runner(NamedTuple):
     def start(self, widths: Mapping[str, int], classes: int) -> tuple[Candidate, ...]:
         """One for each layer. All have the room of the widest, and so share one compilation."""
         room = max(widths.values())
-        state = self._init(room, classes)
-        return tuple(Candidate(layer, width, room, state) for layer, width in widths.items())
+        held = Held(self._init(room, classes))
+        return tuple(Candidate(layer, width, room, held) for layer, width in widths.items())
 
     def stored(self, candidate: Candidate) -> dict[str, np.ndarray]:
         """The arrays of its state by name, less the places that no concept has taken yet."""
@@ -99,9 +132,8 @@ class Runner(NamedTuple):
 
     def grow(self, candidate: Candidate, classes: int) -> Candidate:
         """With slots for `classes`: each old array fills the leading corner of a new one."""
-        return candidate._replace(
-            state=_fill_corners(self._init(candidate.room, classes), candidate.state)
-        )
+        state = _fill_corners(self._init(candidate.room, classes), candidate.state)
+        return candidate._replace(held=Held(state))
 
     def answer(self, candidate: Candidate | None, encoded: Encoded, classes: int) -> np.ndarray:
         """Probabilities `[n, classes]` for at most `UPDATE_ROWS` rows."""
@@ -114,28 +146,29 @@ class Runner(NamedTuple):
         return np.asarray(self._programs.predict(candidate.state, inputs))[:rows, :classes]
 
     def learn(
-        self,
-        candidate: Candidate,
-        encoded: Encoded,
-        slots: np.ndarray,
-        classes: int,
-        step: int,
-        origin: int,
-        weights: np.ndarray,
-        late: np.ndarray,
+        self, candidate: Candidate, new: int, classes: int, step: int, origin: int
     ) -> tuple[Candidate, dict[int, int]]:
-        """Update number `step`, on at most `UPDATE_ROWS` rows; the first was at row `origin`.
+        """Update number `step`, on the queue, of which `new` rows have just come.
 
         Returns:
             The candidate, and the first row of each class now found to be unknown to the base.
+            Rows count from `origin`, where the candidate began.
         """
-        rows = Queue(_features(candidate, encoded), encoded.probs, slots, weights, late)
-        if candidate.queue is not None:
-            rows = Queue(*map(np.concatenate, zip(candidate.queue, rows, strict=True)))
+        rows = candidate.queue
+        assert rows is not None
         patient = self.method == "auto" and step >= _EAGER_UPDATES
-        if patient and len(slots) == 1 and len(rows.slots) < _QUEUE_ROWS:
-            return candidate._replace(queue=rows), {}
-        candidate = candidate._replace(queue=None)
+        if patient and new == 1 and len(rows.slots) < _QUEUE_ROWS:
+            return candidate, {}
+        candidate, origin = candidate._replace(queue=None), origin + candidate.missed
+        untrained: dict[int, int] = {}
+        for piece in padding.pieces(len(rows.slots), self._update_rows):
+            candidate, found = self._update(candidate, rows.part(piece), classes, step, origin)
+            untrained |= found
+        return candidate, untrained
+
+    def _update(
+        self, candidate: Candidate, rows: Queue, classes: int, step: int, origin: int
+    ) -> tuple[Candidate, dict[int, int]]:
         pad: Callable[..., Any] = functools.partial(padding.pad_to, size=self._update_rows)
         batch = (
             _inputs(candidate, rows.features, rows.probs, classes, pad),
@@ -143,9 +176,11 @@ class Runner(NamedTuple):
             pad(np.ones(len(rows.slots), bool)),
             Weighting(pad(rows.weights), pad(rows.late)),
         )
-        state, info = self._programs.update(candidate.state, *batch, np.uint32(self.seed), step)
+        held, info = candidate.held.advance(
+            self._programs.update, *batch, np.uint32(self.seed), step
+        )
         if not isinstance(info, auto.Info):
-            return candidate._replace(state=state, patched=True), {}
+            return candidate._replace(held=held, patched=True), {}
         info = jax.device_get(info)
         changes = [
             _change(kind, origin + int(row), concept)
@@ -153,7 +188,7 @@ class Runner(NamedTuple):
             if kind != auto.NO_EVENT
         ]
         candidate = candidate._replace(
-            state=state,
+            held=held,
             patched=bool(info.patched),
             concept=int(info.concept),
             changes=(*candidate.changes, *changes),
@@ -163,7 +198,7 @@ class Runner(NamedTuple):
 
     @property
     def _update_rows(self) -> int:
-        return UPDATE_ROWS + _QUEUE_ROWS * (self.method == "auto")
+        return _AUTO_ROWS if self.method == "auto" else UPDATE_ROWS
 
     @property
     def _programs(self) -> "_Programs":
@@ -206,8 +241,8 @@ def _programs(method: str, design: str) -> _Programs:
         drifted = jnp.array(True) if learner.needs_change_point else None
         return weighted_update(state, Batch(inputs, labels, labelled, drifted), key, weighting)
 
-    # The old state is not donated: an error or an interrupt must leave it usable.
-    return _Programs(*(backend.jit(one, many_steps=True) for one in (init, predict, update)))
+    jit = functools.partial(backend.jit, many_steps=True)
+    return _Programs(jit(init), jit(predict), recycling.jit(update))
 
 
 def _features(candidate: Candidate, encoded: Encoded) -> np.ndarray:

@@ -16,6 +16,7 @@ from patching_jax.patcher.few_labels import FewLabels
 from patching_jax.patcher.history import Event, Tally
 from patching_jax.patcher.ids import Memory
 from patching_jax.patcher.ordering import Timeline
+from patching_jax.patcher.recycling import Held
 from patching_jax.patcher.state import PatcherState
 from patching_jax.patcher.upgrade import upgrade
 from patching_jax.patcher.weighting import Weighting
@@ -24,7 +25,8 @@ from patching_jax.storage import trees
 from patching_jax.validation import Layout
 
 KIND = "Patcher"
-_PLAIN = ("outputs", "step", "origin", "tried", "reported", "feedback", "repair")
+_PLAIN = ("outputs", "step", "origin", "tried", "calm", "reported", "feedback", "repair")
+_ARRAYS = ("held", "queue")
 
 
 class Loaded(NamedTuple):
@@ -54,7 +56,7 @@ def save(
         **{name: getattr(state, name) for name in _PLAIN},
         "layout": state.layout,
         "classes": state.classes,
-        "candidates": [one._replace(state=None, queue=None)._asdict() for one in state.candidates],
+        "candidates": [_described(candidate) for candidate in state.candidates],
         "events": state.events,
         "tally": state.tally[:3],
         **identity.describe(base, state.layout),
@@ -69,7 +71,7 @@ def save(
     candidates = [state.runner.stored(candidate) for candidate in state.candidates]
     tree: dict[str, Any] = {
         "candidates": candidates,
-        "queues": [one.queue._asdict() for one in state.candidates if one.queue],
+        "queues": [one.queue and one.queue._asdict() for one in state.candidates],
         "recent": state.tally.recent,
         "recent_weights": state.tally.weights,
         "ids": state.ids.stored(),
@@ -102,15 +104,9 @@ def load(path: Path, base: Base | None) -> Loaded:
         base = _stored_base(stored)
     elif reason := identity.mismatch(base, meta, layout, layers):
         raise InputError(f"{path} was made for another base: {reason}.")
-    states = [
-        runner.restore(trees.under(f"candidates/{i}/", arrays), one["room"], len(classes))
-        for i, one in enumerate(meta["candidates"])
-    ]
     candidates = tuple(
-        Candidate(**one)._replace(
-            state=states[i], changes=_events(one["changes"]), queue=_queue(arrays, i)
-        )
-        for i, one in enumerate(meta["candidates"])
+        _candidate(runner, described, arrays, index, len(classes))
+        for index, described in enumerate(meta["candidates"])
     )
     weights, recent = meta["class_weight"], arrays["recent"]
     recent_weights = arrays.get("recent_weights", np.ones(len(recent), np.float32))
@@ -138,9 +134,17 @@ def load(path: Path, base: Base | None) -> Loaded:
     return Loaded(state, base, meta["extra"], stored.origin)
 
 
-def _queue(arrays: dict[str, np.ndarray], index: int) -> Queue | None:
-    found = trees.under(f"queues/{index}/", arrays)
-    return Queue(**found) if found else None
+def _described(candidate: Candidate) -> dict[str, Any]:
+    return {name: value for name, value in candidate._asdict().items() if name not in _ARRAYS}
+
+
+def _candidate(
+    runner: Runner, described: dict[str, Any], arrays: dict[str, Any], index: int, classes: int
+) -> Candidate:
+    own, queue = (trees.under(f"{part}/{index}/", arrays) for part in ("candidates", "queues"))
+    held = Held(runner.restore(own, described["room"], classes))
+    candidate = Candidate(**described, held=held, queue=Queue(**queue) if queue else None)
+    return candidate._replace(changes=_events(described["changes"]))
 
 
 def _events(values: list[list[Any]]) -> tuple[Event, ...]:

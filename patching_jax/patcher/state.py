@@ -1,7 +1,8 @@
 """All that a `Patcher` has learned, as one immutable value, and how labels change it.
 
 With several candidate layers, each gets a learner of its own. The one with the most right answers
-leads, and the others are dropped once they have had a fair trial.
+leads, and the others are dropped once they have had a fair trial. While nothing needs repair there
+can be no trial, and they rest.
 """
 
 import itertools
@@ -29,6 +30,8 @@ from patching_jax.validation import Layout, Rows
 TRIAL_ROWS = 1000
 _CLEAR_LEAD = 3  # Standard deviations.
 _CHANGED_ANSWERS = 0.05
+# The others rest at so many calm rows. The count is capped, so that a few changes wake them.
+_CALM_ROWS, _MOST_CALM_ROWS = 1000, 1200
 _FIRST_STEP = 64
 _LONG_CALL = 256
 
@@ -67,6 +70,7 @@ class PatcherState(NamedTuple):
         step: The updates so far, from which their keys derive.
         origin: The labelled rows before the candidates began.
         tried: The rows of the trial on which some candidate's patch has changed answers.
+        calm: The rows since the last drift, less 20 for each answer that a patch has changed.
         reported: How many of the leader's changes are among the events.
         events: What has happened.
         tally: The right answers.
@@ -87,6 +91,7 @@ class PatcherState(NamedTuple):
     step: int = 0
     origin: int = 0
     tried: int = 0
+    calm: int = 0
     reported: int = 0
     events: tuple[Event, ...] = ()
     tally: Tally = Tally()
@@ -214,21 +219,24 @@ def roll_back(state: PatcherState) -> PatcherState:
     """`state` without its patches. Classes, events and the tally stay."""
     event = Event("rollback", state.tally.rows, "Rolled back to the base.")
     state = state._replace(weighting=Weighting(state.weighting.class_weight), audit=Audit())
-    state = state._replace(candidates=(), step=0, tried=0, reported=0, timeline=Timeline())
+    state = state._replace(candidates=(), step=0, tried=0, calm=0, reported=0, timeline=Timeline())
     return state._replace(few=state.few.rolled_back(), ids=Memory()).noting(event)
 
 
 def _judge(state: PatcherState, encoded: Encoded, slots: np.ndarray) -> PatcherState:
     """Tests the candidates on rows that they have not learned, and ends the trial when due."""
-    if len(state.candidates) == 1 or not any(candidate.patched for candidate in state.candidates):
+    if len(state.candidates) == 1:
         return state
-
+    resting = state.calm >= _CALM_ROWS
     answers = [
         state.runner.answer(candidate, encoded, len(state.classes)).argmax(1)
-        for candidate in state.candidates
+        for candidate in ([state.leader] if resting else state.candidates)
     ]
     # A patch that only recalibrates the base says nothing of which layer would repair a drift.
-    if np.mean(answers != encoded.probs.argmax(1), 1).max() < _CHANGED_ANSWERS:
+    changed = np.sum(answers != encoded.probs.argmax(1), 1).max()
+    lull = len(slots) - round(changed / _CHANGED_ANSWERS)
+    state = state._replace(calm=min(max(state.calm + lull, 0), _MOST_CALM_ROWS))
+    if resting or lull > 0:
         return state
     scored = (
         candidate._replace(right=candidate.right + int((said == slots).sum()))
@@ -250,23 +258,26 @@ def _judge(state: PatcherState, encoded: Encoded, slots: np.ndarray) -> PatcherS
 
 
 def _update(state: PatcherState, encoded: Encoded, lesson: Lesson) -> PatcherState:
-    where = len(state.classes), state.step, state.origin
-    results = [
-        state.runner.learn(candidate, encoded, lesson.slots, *where, lesson.weights, lesson.late)
-        for candidate in state.candidates
-    ]
-    state = state._replace(
-        candidates=tuple(candidate for candidate, _ in results), step=state.step + 1
-    )
-    assert state.leader is not None
+    where = len(lesson.slots), len(state.classes), state.step, state.origin
+    rows, leader = (encoded, lesson.slots, lesson.weights, lesson.late), state.leader
+    assert leader is not None
+    taught, first_rows = state.runner.learn(leader.given(*rows), *where)
+    calm = 0 if taught.changes != leader.changes else state.calm
+
+    def follow(other: Candidate) -> Candidate:
+        other = other.given(*rows)
+        return other.resting() if calm >= _CALM_ROWS else state.runner.learn(other, *where)[0]
+
+    candidates = tuple(taught if one is leader else follow(one) for one in state.candidates)
+    state = state._replace(candidates=candidates, step=state.step + 1, calm=calm)
     # Candidates find the same changes at their own pace. Counting tells each once, whoever leads.
-    changes = state.leader.changes[state.reported :]
+    changes = taught.changes[state.reported :]
     timeline = state.timeline.add(lesson.times)
     if changes:
         timeline = timeline.change(state.tally.rows - changes[-1].row)
     untrained = [
         _new_class(state.classes[slot], row)
-        for slot, row in results[0][1].items()
+        for slot, row in first_rows.items()
         if slot < state.outputs  # The others were told when their names first came.
     ]
     state = state._replace(reported=state.reported + len(changes), timeline=timeline)

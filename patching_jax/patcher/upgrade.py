@@ -66,8 +66,10 @@ def upgrade(meta: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Array
 def _meta(meta: dict[str, Any]) -> dict[str, Any]:
     meta["design"] = {"auto": _AUTO, "ridge": _RIDGE}.get(meta["method"], {"hidden": [512]})
     meta["candidates"] = meta.pop("lanes")
+    for candidate in meta["candidates"]:
+        del candidate["state"]
     meta |= {"feedback": "sample", "class_weight": None, "weighted_rows": 0.0, "contradicted": 0}
-    meta["time"] = {"dated": None, "changed": None}
+    meta |= {"time": {"dated": None, "changed": None}, "calm": 0}
     extra, meta["repair"] = meta["extra"], None
     if {"feed", "followed"} <= extra.keys():  # `repair` kept its own notes among the user's.
         meta["repair"] = {name: extra.pop(name) for name in ("feed", "followed")}

@@ -7,7 +7,7 @@ those before them, and older rows count only as far back as the gain has been st
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 LEAST_ROWS = 30
 _LATEST_ROWS = 250
@@ -137,10 +137,10 @@ def _compare(right: np.ndarray, weights: np.ndarray) -> Verdict:
     errors = (shares * (right[:, 0] - right[:, 1] - gain)).round(12)
     # One more disagreement than was seen: a few rows that all agree prove no tie.
     variance = _inflation(errors) * (errors @ errors) + shares.max() ** 2
-    by_rows = stats.norm.ppf(0.975) * np.sqrt(variance)
+    by_rows = special.ndtri(0.975) * np.sqrt(variance)
     # Slower swings show in the spread of blocks.
     blocks = np.array([block.sum() for block in np.array_split(errors, _BLOCKS)])
-    by_blocks = stats.t.ppf(0.975, _BLOCKS - 1) * np.sqrt(_BLOCKS * blocks.var(ddof=1))
+    by_blocks = special.stdtrit(_BLOCKS - 1, 0.975) * np.sqrt(_BLOCKS * blocks.var(ddof=1))
     low, high = np.clip(gain + np.array([-1, 1]) * max(by_rows, by_blocks), -1, 1).tolist()
     decided = len(right) >= LEAST_ROWS and not low <= 0 <= high
     return Verdict(

@@ -37,9 +37,10 @@ def taught(monkeypatch):
     """What reaches the learner, call by call: features, weights, and which rows are late."""
     calls, learn = [], Runner.learn
 
-    def spy(self, candidate, encoded, slots, classes, step, origin, weights, late):
-        calls.append((encoded.features["features"], weights, late))
-        return learn(self, candidate, encoded, slots, classes, step, origin, weights, late)
+    def spy(self, candidate, new, *where):
+        rows = candidate.queue.part(slice(-new, None))
+        calls.append((rows.features, rows.weights, rows.late))
+        return learn(self, candidate, new, *where)
 
     monkeypatch.setattr(Runner, "learn", spy)
     return calls

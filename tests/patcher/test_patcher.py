@@ -1,4 +1,5 @@
 import copy
+import gc
 import tracemalloc
 
 import jax
@@ -22,7 +23,7 @@ def everything(patcher):
     learned = [(candidate.state, candidate.queue) for candidate in state.candidates]
     few, few_arrays = state.few.stored()
     totals = state.tally.recent, state.weighting[1:], state.timeline.latest, state.audit
-    bare = tuple(candidate._replace(state=None, queue=None) for candidate in state.candidates)
+    bare = tuple(candidate._replace(held=None, queue=None) for candidate in state.candidates)
     rest = state._replace(candidates=bare, tally=state.tally[:3], weighting=0, timeline=0, audit=0)
     return trees.digest((learned, totals, few_arrays)), rest._replace(few=few)
 
@@ -304,6 +305,41 @@ def test_the_layer_is_chosen_on_the_drift_however_late_it_comes(blobs, forgetful
     assert patcher.events_[-1].detail.startswith("Layer input won")
     assert patcher.score(*moved(300, 9)) > 0.97
     assert everything(resumed) == everything(patcher)
+
+
+def test_other_layers_rest_while_nothing_drifts_and_catch_up_when_it_does(
+    blobs, forgetful, tmp_path
+):
+    def learned(patcher):
+        return [int(candidate.state.window.seen) for candidate in patcher._state.candidates]
+
+    patcher = Patcher(forgetful, blobs.names)
+    for seed in range(25):
+        patcher.partial_fit(*blobs.original(100, seed))
+    first, *others = learned(patcher)
+    assert first == 2500 and max(others) <= 1100
+    patcher.save(tmp_path / "state")
+    resumed = Patcher.load(tmp_path / "state", forgetful)
+    for seed in range(6):
+        x, y = blobs.original(100, 30 + seed)
+        for one in (patcher, resumed):
+            one.partial_fit(np.roll(x, 6, axis=1), y)
+    drift, layer = patcher.events_
+    assert (drift.kind, layer.kind, patcher.status().layer) == ("drift", "layer", "input")
+    assert [abs(change.row - 2500) < 10 for change in patcher._state.leader.changes] == [True]
+    assert everything(resumed) == everything(patcher)
+
+
+def test_a_state_that_is_still_held_is_never_written_over(blobs):
+    patcher = Patcher(blobs.base(), blobs.names).partial_fit(*blobs.drifted(100, 0))
+    kept, places = copy.copy(patcher), set()
+    before = everything(kept)
+    for seed in range(1, 9):
+        patcher.partial_fit(*blobs.drifted(50, seed))
+        places.add(patcher._state.leader.state.window.rows.hashed.unsafe_buffer_pointer())
+        gc.collect()
+    assert everything(kept) == before
+    assert len(places) == 2
 
 
 def test_a_single_large_batch_settles_the_layer(blobs, forgetful):
