@@ -11,15 +11,16 @@ import pandas as pd
 from absl import flags
 
 import patching_jax
-from experiments import store
 from patching_jax import progress
 from patching_jax.adapt import active, metrics, simulator, study
 from patching_jax.adapt.methods import Penalties
+from patching_jax.adapt.reading import Reading
 from patching_jax.cli import command
 from patching_jax.datasets import uci
 from patching_jax.errors import InputError, check_choice
 from patching_jax.report import adapt_tables, outputs, page
 from patching_jax.storage import trees
+from patching_jax.storage.cells import ARRAYS, Store
 
 
 class Cell(NamedTuple):
@@ -46,6 +47,8 @@ def define(values: flags.FlagValues, name: str, drifts: Sequence[str]) -> None:
     flags.DEFINE_list("drifts", list(drifts), f"Any of {', '.join(simulator.DRIFTS)}.", values)
     flags.DEFINE_integer("seeds", 20, "Runs seeds 0 to this minus 1.", 1, flag_values=values)
     flags.DEFINE_integer("budget", None, "Queries a step; the paper's if unset.", 1, None, values)
+    flags.DEFINE_list("reading", [], "As for `patching-jax adapt`.", values)
+    flags.DEFINE_bool("plain", False, "Every lambda is 1, in place of tuning.", values)
     flags.DEFINE_string("data_dir", None, "The folder of the UCI files, or download.", values)
     flags.DEFINE_string("out", f"out/{name}", "The folder to write to.", values)
     flags.DEFINE_bool("resume", False, "Reuses the finished runs in --out.", values)
@@ -56,10 +59,11 @@ def cells(values: flags.FlagValues, classifier: str = "logistic") -> Iterator[Ce
     if not (values.datasets and values.drifts):
         raise InputError("--datasets and --drifts each need at least one name.")
     command.output_directory(values.out)
-    drifts = [simulator.Drift(kind) for kind in dict.fromkeys(values.drifts)]
+    reading = Reading.of(values.reading)
+    drifts = [simulator.Drift(kind, reading=reading) for kind in dict.fromkeys(values.drifts)]
     tables = [uci.load(name, values.data_dir) for name in dict.fromkeys(values.datasets)]
     for table in progress.track(tables, "data sets"):
-        task = study.prepare(table)
+        task = study.prepare(table, not reading.unscaled)
         for drift in drifts:
             setup = study.Setup(drift, values.budget or table.budget, classifier)
             yield Cell(table.name, task, setup)
@@ -69,7 +73,8 @@ def measure(
     values: flags.FlagValues, cell: Cell, method: str, penalties: Penalties | None = None
 ) -> study.TunedRun:
     """`study.measure`, kept in --out for --resume."""
-    runs = store.Store(Path(values.out, "runs"), store.ARRAYS)
+    runs = Store(Path(values.out, "runs"), ARRAYS)
+    penalties = penalties or (Penalties() if values.plain else None)
     data = trees.digest(cell.task.rows), cell.dataset
     config = patching_jax.__version__, data, dataclasses.asdict(cell.setup), penalties, values.seeds
     if not (values.resume and runs.has(method, config)):
@@ -104,7 +109,9 @@ def publish(
     """Prints `summary`, and writes it with `results` and a page that goes on with `blocks`."""
     tables = {"results": results, "summary": pd.DataFrame(summary.rows, columns=summary.header)}
     report = page.document(title, [page.table(*summary), *blocks])
-    outputs.write_results(Path(values.out), tables, values.flag_values_dict(), report)
+    outputs.write_results(
+        Path(values.out), tables, values.flag_values_dict(), report, {"summary": summary}
+    )
     print(outputs.text_table(*summary), f"\nReport: {Path(values.out, 'report.html')}", sep="\n")
 
 

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 import pandas as pd
 
 from experiments.study import Scale, Study, family
-from experiments.sweep import Cell
 from patching_jax.datasets import nist
 from patching_jax.errors import check_choice
+from patching_jax.evaluation.sweep import Cell
 from patching_jax.report import study
 from patching_jax.report.study import MEASURES, STREAM, Section
 

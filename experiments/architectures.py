@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from experiments.study import Scale, Study, family
-from experiments.sweep import Cell
+from patching_jax.evaluation.sweep import Cell
 from patching_jax.evaluation.trials import Variant
 from patching_jax.networks.architectures import architecture
 from patching_jax.patching.variants import Dropout

@@ -54,8 +54,8 @@ def run(values: flags.FlagValues) -> None:
     else:
         data = auto_study.images(values)
         for scenario, base in auto_study.grid(values):
-            trial = auto_study.trial(values, scenario, base)
-            outcome = trials.run(trial, data, lambda *_: learners)
+            trial = auto_study.trial(values, scenario, base, methods=())
+            outcome = trials.run(trial, data, learners)
             results = metrics.results(trial, outcome)[COLUMNS]
             results["events"] = _count_events([outcome.infos[name] for name in outcome.methods])
             table = auto_study.add(values, "ablation", results, scenario=scenario, base=base)

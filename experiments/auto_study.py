@@ -9,14 +9,15 @@ import pandas as pd
 from absl import flags
 
 import patching_jax
-from experiments import store
 from patching_jax.cli import command
 from patching_jax.datasets import datasets
 from patching_jax.datasets.images import ImageSet
 from patching_jax.evaluation.trials import Trial
 from patching_jax.report import outputs
 from patching_jax.storage import atomic
+from patching_jax.storage.cells import Format, Store
 
+TABLE = Format(".csv", outputs.to_csv, pd.read_csv)
 # Flags that only choose rows, which then say what they are. Any other flag is a setting.
 _IN_THE_ROWS = {
     *("out", "seeds", "first_seed", "scenarios", "bases", "rivals", "parts", "label_delay"),
@@ -72,7 +73,7 @@ def add(values: flags.FlagValues, name: str, table: pd.DataFrame, **cell: str) -
     run with other settings stay in the store, but out of the table.
     """
     out = command.output_directory(values.out)
-    cells = store.Store(out / "cells" / values.scale / name, store.TABLE)
+    cells = Store(out / "cells" / values.scale / name, TABLE)
     config = {flag: values[flag].value for flag in values if flag not in _IN_THE_ROWS}
     config["version"] = patching_jax.__version__
     if "seed" not in table:

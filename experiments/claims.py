@@ -4,6 +4,7 @@ A measurement takes a table with one row for each run, and gives a figure and a 
 paper printed such a table, the same measurement on it gives the paper's figure.
 """
 
+import enum
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -15,14 +16,32 @@ from patching_jax.networks.architectures import architecture
 from patching_jax.report import printed, study
 from patching_jax.statistics import interval
 
-_PAIRED_BY = ("dataset", "scenario", "base", "initial_classes", "seed")
+_STREAM = ("dataset", "scenario", "base", "initial_classes")
+_PAIRED_BY = (*_STREAM, "seed")
+# Smaller differences are no effect. Half a point is the paper's largest deviation between runs.
+MARGINS = {"points": 0.5, "recovery_batches": 1.0, "adaptation_rank": 0.5}
+# No stream has more batches after its drift, so this stands for a recovery that never came.
+_NEVER = 60
+_LEAST_STREAMS = 4
+
+
+class Verdict(enum.Enum):
+    """What the runs say of a claim."""
+
+    HOLDS = "holds"
+    FAILS = "**does not hold**"
+    NO_EFFECT = "no effect"
+    INCONCLUSIVE = "inconclusive"
+    NOT_RUN = "not run"
 
 
 class Finding(NamedTuple):
-    """A figure as text, and whether the claim holds: `None` if the runs cannot tell."""
+    """A `figure` as text, its `verdict`, the `units` behind its interval, and the streams `won`."""
 
     figure: str
-    holds: bool | None
+    verdict: Verdict
+    units: str = ""
+    won: str = ""
 
 
 Measure = Callable[[pd.DataFrame], Finding | None]
@@ -40,21 +59,45 @@ class Claim(NamedTuple):
 
 
 def gap(metric: str, better: str, worse: str, where: str | None = None) -> Measure:
-    """By how many points the rows matching `better` beat those matching `worse`, run for run."""
+    """By how much the rows matching `better` beat those matching `worse`, run for run."""
+    sign, margin = -1 if metric in MARGINS else 1, MARGINS.get(metric, MARGINS["points"])
 
     def measure(table: pd.DataFrame) -> Finding | None:
-        table = table.query(where) if where else table
-        keys = [column for column in _PAIRED_BY if column in table]
+        table = (table.query(where) if where else table).replace(np.inf, _NEVER)
+        keys = [column for column in (*_PAIRED_BY, "base_seed") if column in table]
         first, second = (table.query(rows).groupby(keys)[metric].mean() for rows in (better, worse))
-        lead = interval(first - second)
-        if np.isnan(lead.mean):
+        leads = (sign * (first - second)).dropna()
+        if leads.empty:
             return None
-        clear = abs(lead.mean) > lead.half_width
-        return Finding(
-            f"{lead.mean:+.2f} ± {lead.half_width:.2f}", lead.mean > 0 if clear else None
-        )
+        streams = _by(leads, _STREAM)
+        values, units = _units(leads)
+        mean, half_width = lead = interval(values)
+        verdict = Verdict.NO_EFFECT if abs(mean) + half_width < margin else Verdict.INCONCLUSIVE
+        if abs(mean) > half_width:
+            verdict = _verdict(mean > 0)
+        figure = f"{'+' * (mean >= 0)}{lead:.2f}"
+        return Finding(figure, verdict, units, f"{(streams > 0).sum()} of {len(streams)}")
 
     return measure
+
+
+def _units(leads: pd.Series) -> tuple[pd.Series, str]:
+    """Independent values of `leads`, and what they are. Seeds that share a base are not."""
+    streams, bases = _by(leads, _STREAM), _by(leads, (*_STREAM, "base_seed"))
+    if len(streams) >= _LEAST_STREAMS:
+        return streams, f"{len(streams)} streams"
+    if len(bases) > 1:
+        return bases, f"{len(bases)} trained bases"
+    return leads, f"{len(leads)} seeds of one base"
+
+
+def _by(leads: pd.Series, columns: tuple[str, ...]) -> pd.Series:
+    levels = [name for name in leads.index.names if name in columns]
+    return leads.groupby(level=levels).mean() if levels else pd.Series([leads.mean()])
+
+
+def _verdict(holds: object) -> Verdict:
+    return Verdict.HOLDS if holds else Verdict.FAILS
 
 
 def close_to(name: str, on: list[str], points: float, where: str | None = None) -> Measure:
@@ -68,7 +111,9 @@ def close_to(name: str, on: list[str], points: float, where: str | None = None) 
         means = study.beside(means.replace({"dataset": {"digits": "mnist"}}), name, on)
         off = (means.avg_acc - means.paper_avg_acc).dropna()
         figure = f"{off.min():+.2f} to {off.max():+.2f} from the paper"
-        return Finding(figure, bool(off.abs().max() <= points)) if len(off) else None
+        near = off.abs() <= points
+        won = f"{near.sum()} of {len(near)}"
+        return Finding(figure, _verdict(near.all()), won=won) if len(off) else None
 
     return measure
 
@@ -81,7 +126,7 @@ def best_layer(test: Callable[[pd.Series], bool]) -> Measure:
         winners = study.best(means, study.STREAM, "avg_acc")
         named = ", ".join(dict.fromkeys(winners.base + " " + winners.layer))
         passed = winners.apply(test, axis=1)
-        return Finding(f"{passed.sum()} of {len(passed)} streams ({named})", bool(passed.all()))
+        return Finding(named, _verdict(passed.all()), won=f"{passed.sum()} of {len(passed)}")
 
     return measure
 
@@ -99,14 +144,14 @@ def _rehearsal_remembers(table: pd.DataFrame) -> Finding:
     means = table.groupby(["method", "base"]).held_out_acc.mean()
     lost = means["baseline"] - means["incl_baseee_rehearsal"]
     figure = ", ".join(f"{base} loses {points:.2f}" for base, points in lost.items())
-    return Finding(figure, bool(lost.max() <= 5))
+    return Finding(figure, _verdict(lost.max() <= 5))
 
 
 def with_base_accuracy(table: pd.DataFrame) -> pd.DataFrame:
     """`table` with `baseline_avg_acc`, the base's accuracy after the drift, on every row."""
     if "baseline_avg_acc" in table or not {"scenario", "method", "avg_acc"} <= set(table):
         return table
-    keys = [column for column in _PAIRED_BY[:-1] if column in table]
+    keys = [column for column in _STREAM if column in table]
     source = table if "baseline" in set(table.method) else printed.table("comparison")
     if not set(keys) <= set(source):
         return table
@@ -123,6 +168,8 @@ _PATCH_EE = _is("incl_patchee", "semi_patchee", "excl_patchee")
 _RETRAINING = _is("freezing", "base_update")
 _ABRUPT = "scenario != 'rotate'"
 _RELATED, _UNRELATED = "baseline_avg_acc > 50", "baseline_avg_acc <= 50"
+_SHALLOW, _DEEP = "~method.str.contains('x')", "method.str.contains('x')"
+_CHOSEN = "(base == 'fc' and layer == 'fc1') or layer in ['pool1', 'p1']"
 _DROPOUT = "patch_hidden_dropout == 0.5 and patch_input_dropout == 0.25"
 _BOTH = f"{_DROPOUT} and estimator_hidden_dropout == 0.5"
 
@@ -134,13 +181,19 @@ CLAIMS = (
           "30 of 30 streams", best_layer(_is_candidate)),
     Claim("layers", "4.1", "The best layer is tapped after its ReLU",
           "always", best_layer(lambda row: "_" not in row.layer)),
+    Claim("layers", "Figure 6", "The paper's layer beats the raw input", "a plot, on NIST",
+          gap("avg_acc", _CHOSEN, "layer == 'input'")),
+    Claim("layers", "Figure 6", "It beats the softmax", "a plot, on NIST",
+          gap("avg_acc", _CHOSEN, "layer == 'softmax'")),
     Claim("architectures", "4.2", "Patches with one hidden layer beat deeper ones",
           "best on every stream",
-          gap("avg_acc", "~method.str.contains('x')", "method.str.contains('x')")),
-    Claim("oracle", "4.3", "Under perfect routing, exclusive training beats inclusive",
+          gap("avg_acc", _SHALLOW, _DEEP)),
+    Claim("architectures", "4.2", "They also recover sooner", "best on every stream",
+          gap("recovery_batches", _SHALLOW, _DEEP)),
+    Claim("comparison", "4.3", "Under perfect routing, exclusive training beats inclusive",
           "by 0.5 to 3.3",
           gap("oracle_avg_acc", _is("excl_baseee"), _is("incl_baseee"))),
-    Claim("oracle", "Table 18", "The bases fall to the printed accuracy, to five points",
+    Claim("comparison", "Table 18", "The bases fall to the printed accuracy, to five points",
           "0 to 70", close_to("base_after_drift", study.STREAM[:3], 5, _is("baseline")), True),
     Claim("dropout", "4.5", "Dropout of 0.25 and 0.5 beats none",
           "by 0.1 to 0.4", gap("avg_acc", _BOTH, "patch_hidden_dropout == 0")),
@@ -148,14 +201,14 @@ CLAIMS = (
           gap("avg_acc", _BOTH, f"{_DROPOUT} and estimator_hidden_dropout == 0", _BASE_EE)),
     Claim("dropout", "4.5", "One hidden layer is best under dropout too", "no figure",
           gap("avg_acc", _is("incl_noee"), _is("incl_noee@512x256"), _BOTH)),
-    Claim("appear_series", "4.5", "Semi-exclusive training beats exclusive", "appear_series",
+    Claim("comparison", "4.5", "Semi-exclusive training beats exclusive", "comparison",
           gap("avg_acc", _is("semi_baseee"), _is("excl_baseee"))),
     Claim("appear_series", "4.5", "An estimator helps where the base stays above 75%",
           "appear_series",
           gap("avg_acc", _is("incl_baseee"), _is("incl_noee"), "baseline_avg_acc > 75")),
-    Claim("appear_series", "Figure 11", "The estimator learns faster than the patch",
+    Claim("comparison", "Figure 11", "The estimator learns faster than the patch",
           "85 against 61.5 after one batch", _estimator_leads),
-    Claim("estimators", "4.6", "Estimating the patch's errors ends higher than the base's",
+    Claim("comparison", "4.6", "Estimating the patch's errors ends higher than the base's",
           "comparison", gap("final_acc", _is("incl_patchee"), _is("incl_baseee"))),
     Claim("initialisation", "5", "Transferred weights win if the base stays above 50%",
           "transfer_vs_random", gap("avg_acc", "init == 'transfer'", "init == 'random'", _RELATED)),
@@ -168,6 +221,12 @@ CLAIMS = (
                                      f"{_is('incl_noee')} and recipe == 'paper'"), True),
     Claim("comparison", "6.1", "After an abrupt drift, patching beats retraining on average",
           "comparison", gap("avg_acc", _is("incl_noee"), _RETRAINING, _ABRUPT)),
+    Claim("comparison", "6.1", "It recovers sooner, in batches", "comparison",
+          gap("recovery_batches", _is("incl_noee"), _RETRAINING, _ABRUPT)),
+    Claim("comparison", "6.1", "It has the better adaptation rank", "comparison",
+          gap("adaptation_rank", _is("incl_noee"), _RETRAINING, _ABRUPT)),
+    Claim("comparison", "6.1", "A patch estimator speeds the recovery", "comparison",
+          gap("recovery_batches", _is("incl_patchee"), _is("incl_noee"), _ABRUPT)),
     Claim("comparison", "Table 29", "On a ResNet, Base_update ends higher than patching",
           "best on 6 of 10 streams",
           gap("final_acc", _is("base_update"), _is("incl_noee"), "base == 'resnet'")),

@@ -22,13 +22,15 @@ import pandas as pd
 from absl import flags
 
 import patching_jax
-from experiments import few_labels_curve, store
+from experiments import few_labels_curve
 from experiments import few_labels_parts as parts
 from experiments import few_labels_tasks as tasks
+from experiments.auto_study import TABLE
 from patching_jax.cli import command
 from patching_jax.errors import InputError, check_choice
 from patching_jax.report import outputs
 from patching_jax.storage import atomic
+from patching_jax.storage.cells import ARRAYS, Store
 
 PARTS: dict[str, tuple[Callable[..., parts.Figures], Sequence[str]]] = {
     "labels": (parts.labels, tasks.TASKS),
@@ -65,8 +67,8 @@ def run(values: flags.FlagValues) -> None:
         raise InputError(f"--release must name a folder that holds patching_jax/, not {checkout}.")
     out = command.output_directory(values.out)
     cells, encoded = (
-        store.Store(out / "cells", store.TABLE),
-        store.Store(out / "rows", store.ARRAYS),
+        Store(out / "cells", TABLE),
+        Store(out / "rows", ARRAYS),
     )
     config = (
         patching_jax.__version__,

@@ -18,7 +18,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 
 import patching_jax as pj
-from experiments import few_labels_curve, store
+from experiments import few_labels_curve
+from patching_jax.storage.cells import Store
 
 IMAGE_TASKS = ("sketch", "cartoon", "usps")
 TASKS = (*IMAGE_TASKS, "financial")
@@ -59,7 +60,7 @@ class Task(NamedTuple):
         return float(np.mean(rows.x[:, : self.outputs].argmax(1) == rows.y))
 
 
-def load(name: str, seed: int, data: Path, cells: store.Store) -> Task:
+def load(name: str, seed: int, data: Path, cells: Store) -> Task:
     """The split number `seed` of a task, from the files in the folder `data`."""
 
     def kept(cell: str, compute: Callable[[], Arrays]) -> Arrays:

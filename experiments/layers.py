@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from experiments.study import Scale, Study, family
-from experiments.sweep import Cell
+from patching_jax.evaluation.sweep import Cell
 from patching_jax.evaluation.trials import Variant
 from patching_jax.networks.architectures import architecture
 from patching_jax.networks.network import taps
@@ -31,7 +31,7 @@ def cells(scale: Scale) -> Iterator[Cell]:
     for stream in scale.streams():
         dataset, _, base, _ = stream
         names = taps(architecture(base, family(dataset)).network(classes=2))
-        for layer in scale.pick(names[-3:], names, names):
+        for layer in scale.pick(names[-2:], names, names):
             yield scale.cell(
                 stream,
                 {"layer": layer},

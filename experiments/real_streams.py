@@ -23,12 +23,13 @@ import pandas as pd
 from absl import flags
 
 import patching_jax
-from experiments import store, stream_methods, stream_protocol, stream_scores
+from experiments import stream_methods, stream_protocol, stream_scores
 from experiments.stream_protocol import Feedback, Model, Stream
 from patching_jax.cli import command
 from patching_jax.errors import InputError, check_choice
 from patching_jax.report import outputs
 from patching_jax.storage import atomic
+from patching_jax.storage.cells import ARRAYS, Store
 
 
 class Method(NamedTuple):
@@ -98,7 +99,7 @@ def run(values: flags.FlagValues) -> None:
         for name in names:
             check_choice(what, name, known)
     out = command.output_directory(values.out)
-    cells = store.Store(out / "cells", store.ARRAYS)
+    cells = Store(out / "cells", ARRAYS)
     _compute(values, cells, {name: paths[name] for name in chosen})
     results = pd.DataFrame(_results(cells, paths))
     if results.empty:
@@ -122,7 +123,7 @@ def find_streams(data_dir: str | None) -> dict[str, Path]:
     return paths
 
 
-def _compute(values: flags.FlagValues, cells: store.Store, paths: dict[str, Path]) -> None:
+def _compute(values: flags.FlagValues, cells: Store, paths: dict[str, Path]) -> None:
     read, installed = functools.lru_cache(1)(stream_protocol.read), functools.cache(_installed)
     seeds = range(values.first_seed, values.first_seed + values.seeds)
     for title, setting, name in itertools.product(paths, values.settings, values.methods):
@@ -162,7 +163,7 @@ def _config(path: Path, setting: str, name: str) -> dict[str, Any]:
     }
 
 
-def _results(cells: store.Store, paths: dict[str, Path]) -> Iterator[dict[str, Any]]:
+def _results(cells: Store, paths: dict[str, Path]) -> Iterator[dict[str, Any]]:
     for setting, methods in METHODS.items():
         for name, (title, path) in itertools.product(methods, paths.items()):
             config = _config(path, setting, name)

@@ -17,6 +17,7 @@ import pandas as pd
 from absl import flags
 
 from experiments import claims, comparison, initialisation
+from experiments.claims import Verdict
 from experiments.study import SCALES, family
 from patching_jax.cli import command
 from patching_jax.errors import InputError
@@ -26,7 +27,7 @@ from patching_jax.storage import atomic
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGE = ROOT / "docs" / "reproduction.md"
-_VERDICTS = {True: "holds", False: "**does not hold**", None: "not tested at this scale"}
+_COLUMNS = ("ours", "units", "streams won", "verdict")
 _GENERATED = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.S)
 
 
@@ -61,7 +62,10 @@ def runs() -> list[Run]:
         results = pd.read_csv(folder / "results.csv", dtype={"initial_classes": str})
         recoveries = results.filter(like="recovery").replace(tables.NEVER, np.inf).astype(float)
         results = results.assign(**recoveries, init=results.method.map(initialisation.FREEZING))
-        found.append(Run(folder.name, results, json.loads((folder / "config.json").read_text())))
+        config = json.loads((folder / "config.json").read_text())
+        shared = config["scale"]["base_seed"]
+        results["base_seed"] = results.seed if shared is None else shared
+        found.append(Run(folder.name, results, config))
     return found
 
 
@@ -83,26 +87,55 @@ def pooled(kept: Iterable[Run], name: str) -> list[Run]:
 
 
 def claims_table(kept: list[Run]) -> str:
-    """A row for each claim, data set and recipe."""
+    """A row for each claim, with its verdict from full MNIST under the `paper` recipe."""
     rows = []
     for claim in claims.CLAIMS:
-        for index, row in enumerate(list(_findings(claim, kept)) or [_untested(claim)]):
-            rows.append([*((claim.source, claim.text) if index == 0 else ("", "")), *row])
-    return _markdown(["where", "claim", "paper", "ours", "scale", "verdict"], rows)
+        paper, finding = _decided(claim, kept)
+        rows.append([claim.source, claim.text, paper, *_cells(finding)])
+    return _markdown(["where", "claim", "paper", *_COLUMNS], rows)
 
 
-def _untested(claim: claims.Claim) -> list[str]:
-    return [_paper_figure(claim, None), "", "", _VERDICTS[None]]
+def count(kept: list[Run]) -> str:
+    """How many claims have each verdict."""
+    verdicts = [_decided(claim, kept)[1].verdict for claim in claims.CLAIMS]
+    header = [verdict.value.strip("*") for verdict in Verdict]
+    row = [str(verdicts.count(verdict)) for verdict in Verdict]
+    return _markdown(["claims", *header], [[str(len(verdicts)), *row]])
 
 
-def _findings(claim: claims.Claim, kept: list[Run]) -> Iterator[list[str]]:
+def elsewhere_table(kept: list[Run]) -> str:
+    """The same claims under `tuned` and on NIST's stand-in, and on digits if on nothing larger."""
+    rows = []
+    for claim in claims.CLAIMS:
+        decided = _decided(claim, kept)[1].verdict != Verdict.NOT_RUN
+        for run, recipe, _, finding in _findings(claim, kept):
+            superseded = "digits" in run.config["data"] and decided
+            if not (superseded or (run.full_size and recipe == "paper")):
+                rows.append([claim.source, claim.text, f"{run.data}, `{recipe}`", *_cells(finding)])
+    return _markdown(["where", "claim", "data", *_COLUMNS], rows)
+
+
+def _cells(finding: claims.Finding) -> list[str]:
+    return [finding.figure, finding.units, finding.won, finding.verdict.value]
+
+
+def _decided(claim: claims.Claim, kept: list[Run]) -> tuple[str, claims.Finding]:
+    for run, recipe, results, finding in _findings(claim, kept):
+        if run.full_size and recipe == "paper":
+            bases = "+".join(sorted(set(results.base)))
+            units = ", ".join(filter(None, [finding.units, bases]))
+            return _paper_figure(claim, results), finding._replace(units=units)
+    return _paper_figure(claim, None), claims.Finding("", Verdict.NOT_RUN)
+
+
+def _findings(
+    claim: claims.Claim, kept: list[Run]
+) -> Iterator[tuple[Run, str, pd.DataFrame, claims.Finding]]:
     for run in pooled(kept, claim.study):
-        for recipe, results in run.results.groupby("recipe", sort=False):
-            if finding := claim.measure(claims.with_base_accuracy(results)):
-                holds = finding.holds if run.full_size or not claim.needs_full_size else None
-                paper = _paper_figure(claim, results)
-                scale = f"{run.data}, {results.seed.nunique()} seeds, `{recipe}`"
-                yield [paper, finding.figure, scale, _VERDICTS[holds]]
+        if run.full_size or not claim.needs_full_size:
+            for recipe, results in run.results.groupby("recipe", sort=False):
+                if finding := claim.measure(claims.with_base_accuracy(results)):
+                    yield run, str(recipe), results, finding
 
 
 def _paper_figure(claim: claims.Claim, results: pd.DataFrame | None) -> str:
@@ -203,6 +236,8 @@ def fill(page: str) -> str:
         "calibration": calibration_table,
         "claims": claims_table,
         "comparison": comparison_table,
+        "count": count,
+        "elsewhere": elsewhere_table,
         "forgetting": forgetting_table,
         "runs": runs_table,
         "scaled": scaled_table,

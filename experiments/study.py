@@ -11,15 +11,15 @@ import jax
 import pandas as pd
 from absl import flags
 
-from experiments import store
-from experiments.sweep import Cell, Sweep
 from patching_jax.cli import cluster, command
 from patching_jax.datasets import datasets, scenarios
 from patching_jax.datasets.images import ImageSet
 from patching_jax.errors import InputError, check_choice
+from patching_jax.evaluation.sweep import Cell, Sweep, table
 from patching_jax.evaluation.trials import Trial
 from patching_jax.networks import architectures, training
 from patching_jax.report import outputs, study, tables
+from patching_jax.storage.cells import VALUES, Store
 
 T = TypeVar("T")
 
@@ -158,9 +158,9 @@ def _run(definition: Study, values: flags.FlagValues) -> None:
         data = datasets.load(name, folder)
         return data.sample(rows) if rows else data
 
-    sweep = Sweep(cells, store.Store(out / "cells", store.VALUES), load)
+    sweep = Sweep(cells, Store(out / "cells", VALUES), load)
     sweep.pending()  # Missing data is refused before hours are spent on the rest.
-    sweep.run(shard, outputs.versions())
+    sweep.run(shard, functools.partial(print, flush=True))
     if jax.process_index() > 0:
         return
     if left := len(sweep.pending()):
@@ -171,7 +171,8 @@ def _run(definition: Study, values: flags.FlagValues) -> None:
 
 
 def _report(definition: Study, scale: Scale, sweep: Sweep, out: Path) -> None:
-    results, curves, stored = sweep.read()
+    stored = sweep.read()
+    results, curves = (table(name, sweep.cells, stored) for name in ("results", "curves"))
     sections = list(definition.sections(results, curves))
     data = {
         cell.dataset: content["data"] + ", with sizes scaled in proportion" * content["scaled"]
@@ -193,5 +194,6 @@ def _report(definition: Study, scale: Scale, sweep: Sweep, out: Path) -> None:
         "computed_with": list(software.values()),
     }
     page = study.document(definition.doc.splitlines()[0].rstrip("."), notes, sections)
-    files = {name: tables.spell_never(table) for name, table in files.items()}
-    outputs.write_results(out, files, config, page)
+    files = {name: tables.spell_never(content) for name, content in files.items()}
+    typeset = {part.name: study.cells(part.table) for part in sections if not part.figure}
+    outputs.write_results(out, files, config, page, typeset)

@@ -54,7 +54,7 @@ def check(methods: Sequence[str]) -> None:
 
 def learners(
     methods: Sequence[str],
-    base: FrozenBase,
+    base: Any,
     recipe: str | Recipe = "tuned",
     dropout: Dropout = Dropout(),
 ) -> list[Learner]:
@@ -76,7 +76,7 @@ def learners(
             recipe=recipe,
             hidden=[int(width) for width in (widths or "512").split("x")],
             dropout=dropout,
-            dtype=base.network.dtype,
+            dtype=base.network.dtype if isinstance(base, FrozenBase) else "float32",
         )
         found.append(learner._replace(methods=tuple(group)))
     return found

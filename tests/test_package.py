@@ -9,7 +9,7 @@ import patching_jax
 
 # A part may import its own level and those below.
 LEVELS = [
-    {"errors", "progress", "backend", "padding", "statistics", "concurrency"},
+    {"errors", "progress", "backend", "padding", "statistics", "concurrency", "user_code"},
     {"storage", "runtime", "classes", "times", "validation"},
     {"learner", "networks", "datasets", "files"},
     {"bases", "patching", "adapt"},
@@ -24,6 +24,7 @@ PUBLIC = {
     *("from_sklearn", "from_torch", "from_transformers"),
     *("BoundaryTracker", "Batch", "Inputs", "Learner", "Prediction", "evaluate"),
     *("auto_learner", "baseline_learner", "patching_learner", "ridge_learner"),
+    *("study", "Scenario", "Stream", "base_update_learner", "freezing_learner"),
 }
 
 

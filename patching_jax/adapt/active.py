@@ -25,6 +25,7 @@ class World(NamedTuple):
         signs: `[steps, n]`, the noisy labels of the pool.
         first: `[steps, 2]`, the rows that each step starts with: one of each class, if both occur.
         priority: `[steps, n]`, the order in which random sampling asks, highest first.
+        truth: `[steps, m]` bool, the labels that the held-out rows are scored against.
     """
 
     pool: jax.Array
@@ -33,10 +34,11 @@ class World(NamedTuple):
     signs: jax.Array
     first: jax.Array
     priority: jax.Array
+    truth: jax.Array
 
 
 class Trace(NamedTuple):
-    """A method's run. Accuracy is on the held-out rows, against labels without flips.
+    """A method's run. Accuracy is on the held-out rows.
 
     Attributes:
         accuracy: `[steps, budget]`, from 0 to 1, after each query.
@@ -66,7 +68,10 @@ def draw_world(drift: simulator.Drift, rows: jax.Array, origin: jax.Array, key: 
     priority, draw = jax.random.uniform(role_key(key, "sampling"), (2, *signs.shape))
     # With one class these are the highest and the lowest draw, so still two different rows.
     first = jnp.stack([(draw + signs).argmin(-1), (draw + signs).argmax(-1)], -1)
-    return World(pool.T, held_out, boundaries, signs, first, priority)
+    scores = boundaries @ held_out.T
+    if drift.reading.noisy_scores:
+        scores = simulator.labels(drift, scores, role_key(key, "held-out flips"))
+    return World(pool.T, held_out, boundaries, signs, first, priority, scores > 0)
 
 
 @linear.full_precision
@@ -89,8 +94,7 @@ def run(learner: ActiveLearner, world: World, budget: int, random: bool = False)
         (model, _), (asked, path) = jax.lax.scan(
             one_label, start, jnp.arange(FIRST_LABELS + budget)
         )
-        truth = world.held_out @ world.boundaries[step] > 0
-        accuracy = ((path[FIRST_LABELS:] @ world.held_out.T > 0) == truth).mean(-1)
+        accuracy = ((path[FIRST_LABELS:] @ world.held_out.T > 0) == world.truth[step]).mean(-1)
         trace = Trace(accuracy, asked[FIRST_LABELS:], prior, path[-1])
         return learner.end(memory, model, step), trace
 

@@ -14,7 +14,7 @@ import pandas as pd
 from patching_jax import concurrency, validation
 from patching_jax.adapt import likelihood, motion, online, selection
 from patching_jax.adapt.clock import Clock
-from patching_jax.adapt.learned import MODELS, Learned
+from patching_jax.adapt.learned import MODELS, TRACKERS, Learned
 from patching_jax.adapt.standardiser import Standardiser
 from patching_jax.classes import check_labels, to_slots
 from patching_jax.errors import InputError, check_choice
@@ -35,6 +35,7 @@ class BoundaryTracker:
 
     Args:
         method: `"tracker"`, or `"adapt"` for the method of Won, Jansen and Carbonell.
+            `"tracker_still"` and `"baseline"` are the same two without their forecasts.
         seed: Fixes the order in which a batch is learned, and the first queries.
         max_dims: Rows with more features are cut to this many principal directions.
     """
@@ -179,7 +180,7 @@ class BoundaryTracker:
     def _check_size(self, parameters: int, classes: int) -> None:
         cells = likelihood.scores_for(classes) * (len(motion.PLACE) * parameters) ** 2
         size = 4 * len(motion.MOTIONS) * cells
-        if self._method == "tracker" and size > _MAX_BYTES:
+        if self._method in TRACKERS and size > _MAX_BYTES:
             fits = int(parameters * (_MAX_BYTES / size) ** 0.5) - 1
             raise InputError(
                 f"{classes} classes in {parameters - 1} dimensions need {size / 2**30:.1f} GiB. "

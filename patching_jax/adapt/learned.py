@@ -13,14 +13,21 @@ from patching_jax.classes import Label
 from patching_jax.storage import trees
 from patching_jax.validation import Layout
 
-MODELS: dict[str, Any] = {"tracker": online.Tracking, "adapt": online.Projecting}
+MODELS: dict[str, Any] = {
+    "tracker": online.Tracking,
+    "tracker_still": online.Standing,
+    "adapt": online.Projecting,
+    "baseline": online.Transferring,
+}
 
 # What a file calls the leaves of the standardiser and of each model, in order.
 _SCALE_ARRAYS = [f"frame/{name}" for name in ("rows", "mean", "spread", "basis", "strengths")]
 _FILTER_ARRAYS = ("mean", "covariance", "log_weights", "noise", "deficit")
+_HISTORY_ARRAYS = ("x", "labels", "times", "prior", "boundaries")
+TRACKERS = ("tracker", "tracker_still")
 _MODEL_ARRAYS = {
-    "tracker": [f"model/state/{name}" for name in _FILTER_ARRAYS],
-    "adapt": [f"model/{name}" for name in ("x", "labels", "times", "prior", "boundaries")],
+    **dict.fromkeys(TRACKERS, tuple(f"model/state/{name}" for name in _FILTER_ARRAYS)),
+    **dict.fromkeys(("adapt", "baseline"), tuple(f"model/{name}" for name in _HISTORY_ARRAYS)),
 }
 
 _NEARLY_A_YEAR = 300 * 24 * 3600
@@ -70,7 +77,7 @@ class Learned(NamedTuple):
     def stored(self, method: str) -> tuple[dict[str, Any], dict[str, Any]]:
         """Its JSON values and its arrays."""
         meta = {name: getattr(self, name) for name in ("layout", "classes", "dated", "clock")}
-        names = _SCALE_ARRAYS + _MODEL_ARRAYS[method]
+        names = [*_SCALE_ARRAYS, *_MODEL_ARRAYS[method]]
         arrays = dict(zip(names, jax.tree.leaves((self.scale, self.model)), strict=True))
         if self.leap:
             before, arrays["before_leap"] = self.leap.before.stored(method)
@@ -92,7 +99,7 @@ class Learned(NamedTuple):
         classes, (latest, gaps, labels) = tuple(meta["classes"]), meta["clock"]
         like = jax.eval_shape(lambda: MODELS[method].init(scale, len(classes)))
         names, (shapes, structure) = _MODEL_ARRAYS[method], jax.tree.flatten(like)
-        if method == "tracker":  # Its shapes are fixed, so they are checked.
+        if method in TRACKERS:  # Its shapes are fixed, so they are checked.
             arrays = trees.restore(dict(zip(names, shapes, strict=True)), arrays)
         model = jax.tree.unflatten(structure, [arrays[name] for name in names])
         layout, clock = Layout.from_json(meta["layout"]), Clock(latest, (*gaps,), (*labels,))

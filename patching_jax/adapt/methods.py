@@ -35,12 +35,14 @@ class Penalties(NamedTuple):
     Attributes:
         transfer: Lambda, which draws the classifier to its prior.
         intercept: The share of `transfer` that also holds the intercept.
-        predictor: Lambda 1 and lambda 2 of Equation 1.
+        predictor: Lambda 1 of Equation 1, on the first and the latest weights.
+        velocity_ratio: Its lambda 2, on their change, as a multiple of lambda 1.
     """
 
     transfer: Any = 1.0
     intercept: Any = 0.0
     predictor: Any = 1.0
+    velocity_ratio: Any = 1.0
 
 
 class _History(NamedTuple):
@@ -63,6 +65,7 @@ def transfer(
     penalties: Penalties,
     warmup: jax.Array | int | None,
     drift_penalty: float = 0.0,
+    cold_until: jax.Array | int = -1,
 ) -> ActiveLearner:
     """The paper's learner, with uncertainty sampling.
 
@@ -72,6 +75,7 @@ def transfer(
         warmup: The last step whose prior is the previous boundary; later ones use the projected
             boundary. `None` never projects, which is the paper's baseline.
         drift_penalty: The strength of the bounded-drift regulariser.
+        cold_until: The last step that has no prior at all.
     """
 
     def init(steps: int, labels: int, p: int) -> _History:
@@ -83,7 +87,8 @@ def transfer(
         steps, labels, p = memory.rows.shape
         times = jnp.repeat(jnp.arange(steps, dtype=jnp.float32), labels)
         rows, signs, penalty = memory.rows.reshape(-1, p), memory.signs.ravel(), penalties.predictor
-        line = predictor.fit(rows, signs, times, penalty, penalty, memory.line)
+        on_velocity = penalty * penalties.velocity_ratio
+        line = predictor.fit(rows, signs, times, penalty, on_velocity, memory.line)
         return memory._replace(line=line), line.at(step)
 
     def begin(memory: _History, step: jax.Array) -> tuple[_History, _Transfer]:
@@ -92,6 +97,7 @@ def transfer(
             memory, prior = jax.lax.cond(
                 step > warmup, project, lambda kept, _: (kept, kept.previous), memory, step
             )
+        prior *= step > cold_until
         rows, signs = jnp.zeros_like(memory.rows[0]), jnp.zeros_like(memory.signs[0])
         start = classifiers.cold_start(prior, len(rows))
         return memory, _Transfer(rows, signs, prior, memory.previous, start)
@@ -121,8 +127,12 @@ def transfer(
     )
 
 
-def tracking() -> ActiveLearner:
+def tracking(forecasts: bool = True) -> ActiveLearner:
     """The tracker, which asks for the label that it expects to learn most from."""
+
+    def end(state: tracker.State, belief: tracker.Belief, step: jax.Array) -> tracker.State:
+        state = tracker.absorb(state, belief)
+        return tracker.advance(state if forecasts else tracker.halt(state), 1.0)
 
     def acquisition(belief: tracker.Belief, pool: jax.Array) -> jax.Array:
         (mean,), (covariance,), noise = tracker.consensus(belief)
@@ -134,5 +144,5 @@ def tracking() -> ActiveLearner:
         observe=lambda belief, row, sign: tracker.observe(belief, row, (sign > 0).astype(int)),
         boundary=lambda belief: jnp.exp(belief.log_weights) @ belief.mean[:, 0],
         acquisition=acquisition,
-        end=lambda state, belief, step: tracker.advance(tracker.absorb(state, belief), 1.0),
+        end=end,
     )

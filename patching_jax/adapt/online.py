@@ -65,7 +65,7 @@ class Tracking(NamedTuple):
         if likelihood.scores_for(block.classes) > state.mean.shape[1]:
             state = _add_classes(state, block.classes)
         if block.elapsed:
-            state = _advance(state, block.elapsed, float(np.clip(block.stretch, 0.5, 2.0)))
+            state = self._moved(state, block.elapsed, float(np.clip(block.stretch, 0.5, 2.0)))
         rows, labels = pad_to(block.scale.apply(block.x), BLOCK), pad_to(block.labels, BLOCK)
         return type(self)(_learn(state, block.change, rows, labels, len(block.x)))
 
@@ -78,9 +78,19 @@ class Tracking(NamedTuple):
         return self._ask(_acquisition, scale, x, elapsed)
 
     def _ask(self, ask: Callable, scale: Standardiser, x: np.ndarray, elapsed: float) -> np.ndarray:
-        belief = _current(_advance(self.state, elapsed, 1.0) if elapsed else self.state)
+        belief = _current(self._moved(self.state, elapsed, 1.0) if elapsed else self.state)
         blocks = (pad_rows(scale.apply(x[piece]), _SIZES) for piece in pieces(len(x), BLOCK))
         return np.concatenate([ask(belief, rows) for rows in blocks])[: len(x)]
+
+    def _moved(self, state: tracker.State, elapsed: float, stretch: float) -> tracker.State:
+        return _advance(state, elapsed, stretch)
+
+
+class Standing(Tracking):
+    """The tracker without its forecast: time only makes it less sure."""
+
+    def _moved(self, state: tracker.State, elapsed: float, stretch: float) -> tracker.State:
+        return _advance(_halt(state), elapsed, stretch)
 
 
 class Projecting(NamedTuple):
@@ -148,6 +158,14 @@ class Projecting(NamedTuple):
         return np.asarray(_project(rows, signs, times, elapsed - self.times[0]))
 
 
+class Transferring(Projecting):
+    """The paper's baseline, whose prior is the last boundary."""
+
+    def _forecast(self, scale: Standardiser, elapsed: float) -> np.ndarray:
+        return self.boundaries
+
+
+_halt = jax.jit(tracker.halt)
 _init = jax.jit(tracker.init, static_argnums=(0, 1))
 _add_classes = jax.jit(tracker.add_classes, static_argnums=1)
 _advance = jax.jit(tracker.advance)

@@ -5,6 +5,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
+from patching_jax.adapt.reading import Reading
 from patching_jax.errors import check_choice
 from patching_jax.learner import role_key
 
@@ -21,11 +22,13 @@ class Drift:
         kind: One of `DRIFTS`.
         parameter_noise: The standard deviation of each parameter's relative jitter at each step.
         label_noise: A label flips with this share of the probability of the other class.
+        reading: How the paper's set-up is read.
     """
 
     kind: str = "paper"
     parameter_noise: float = 0.05
     label_noise: float = 0.1
+    reading: Reading = Reading()  # noqa: RUF009 (It is immutable.)
 
     def __post_init__(self) -> None:
         check_choice("drift", self.kind, DRIFTS)
@@ -41,7 +44,9 @@ def boundaries(drift: Drift, origin: jax.Array, key: jax.Array) -> jax.Array:
     s = jnp.arange(drift.steps)[:, None] / PERIOD
     draw = jax.random.normal(role_key(key, "direction"), origin.shape)
     if drift.kind == "paper":
-        offset = s * origin * (0.25 + 0.25 * draw)
+        reading = drift.reading
+        size = (abs(origin) if reading.additive else origin) * (PERIOD if reading.each_step else 1)
+        offset = s * size * (0.25 + (0.5 if reading.variance else 0.25) * draw)
     elif drift.kind == "translate":
         along = jnp.zeros_like(origin).at[-1].set(jnp.linalg.norm(origin[:-1]) / 2)
         offset = (4 * s - 2) * along

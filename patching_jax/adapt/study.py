@@ -11,10 +11,12 @@ import numpy as np
 
 from patching_jax.adapt import active, classifiers, methods, metrics, simulator
 from patching_jax.adapt.methods import Penalties
+from patching_jax.adapt.reading import WEAK_PENALTY, Reading
 from patching_jax.datasets import uci
 from patching_jax.errors import InputError, check_choice
 
-METHODS = ("baseline", "adapt", "tracker", "baseline_random", "adapt_random", "tracker_random")
+_CHOOSING = ("baseline", "adapt", "tracker", "tracker_still")
+METHODS = (*_CHOOSING, *(f"{name}_random" for name in _CHOOSING))
 TUNING_SEEDS = (1000, 1001, 1002)
 
 # Eight settings each. The tracker has one, whatever the data and the drift.
@@ -79,8 +81,8 @@ class TunedRun(NamedTuple):
     penalties: Penalties | None
 
 
-def prepare(table: uci.Dataset) -> Task:
-    """Standardises `table` and fits logistic regression to all of it."""
+def prepare(table: uci.Dataset, standardise: bool = True) -> Task:
+    """Fits logistic regression to all of `table`."""
     x = np.asarray(table.x, float)
     if x.shape[1] > _MAX_FEATURES:
         raise InputError(
@@ -90,12 +92,16 @@ def prepare(table: uci.Dataset) -> Task:
     varies = x.max(0) > x.min(0) if len(x) >= _MIN_ROWS else np.array(False)
     if not varies.any():
         raise InputError(f"{table.name} needs at least {_MIN_ROWS} rows and a feature that varies.")
-    standard = (x - x.mean(0)) * varies / np.where(varies, x.std(0), 1.0)
-    return _fit_origin(standard.astype(np.float32), np.where(table.y, 1.0, -1.0))
+    if standardise:
+        x = (x - x.mean(0)) * varies / np.where(varies, x.std(0), 1.0)
+    return _fit_origin(x.astype(np.float32), np.where(table.y, 1.0, -1.0))
 
 
 def draw_worlds(task: Task, drift: simulator.Drift, seeds: Sequence[int]) -> active.World:
     """The world of each of `seeds`, along a leading axis."""
+    # What does not shape a world is left out, so that such readings share a compiled program.
+    reading = drift.reading._replace(unscaled=False, weak_prior=False, cold_warmup=False)
+    drift = dataclasses.replace(drift, reading=reading)
     return _draw_worlds(task, drift, np.asarray(seeds, np.int32))
 
 
@@ -107,9 +113,16 @@ def measure(
     if seeds > min(TUNING_SEEDS):
         raise InputError(f"At most {min(TUNING_SEEDS)} seeds can be run; the next are for tuning.")
     tunable = method.removesuffix("_random") in CANDIDATES
+    if any(reading := setup.drift.reading):  # The paper tells of no tuning.
+        penalties = penalties or plain(reading)
     penalties = (penalties or tune(task, setup, method)) if tunable else None
     runs = [(seed, penalties or Penalties()) for seed in range(seeds)]
     return TunedRun(run_many(task, setup, method, runs), penalties)
+
+
+def plain(reading: Reading) -> Penalties:
+    """Those of the paper's formulas as they stand: one value for every lambda."""
+    return Penalties(WEAK_PENALTY, predictor=WEAK_PENALTY) if reading.weak_prior else Penalties()
 
 
 def tune(task: Task, setup: Setup, method: str) -> Penalties:
@@ -146,6 +159,7 @@ def run_many(
             draw_worlds(task, setup.drift, seeds),
             Penalties(*np.array(penalties, np.float32).T),
             setup.warmup,
+            setup.warmup if setup.drift.reading.cold_warmup else -1,
             method=method,
             classifier=setup.classifier,
             budget=task.affordable(setup.budget),
@@ -172,20 +186,23 @@ def _run_batch(
     worlds: active.World,
     penalties: Penalties,
     warmup: jax.Array,
+    cold_until: jax.Array,
     *,
     method: str,
     classifier: str,
     budget: int,
     drift_penalty: float,
 ) -> active.Trace:
-    name, _, sampling = method.partition("_")
+    name = method.removesuffix("_random")
 
     def run(world: active.World, penalties: Penalties) -> active.Trace:
-        if name == "tracker":
-            learner = methods.tracking()
+        if name.startswith("tracker"):
+            learner = methods.tracking(forecasts=name == "tracker")
         else:
             projects_after = warmup if name == "adapt" else None
-            learner = methods.transfer(classifier, penalties, projects_after, drift_penalty)
-        return active.run(learner, world, budget, random=sampling == "random")
+            learner = methods.transfer(
+                classifier, penalties, projects_after, drift_penalty, cold_until
+            )
+        return active.run(learner, world, budget, random=name != method)
 
     return jax.vmap(run)(worlds, penalties)

@@ -93,6 +93,13 @@ def advance(state: State, elapsed: jax.Array | float, stretch: jax.Array | float
     return State(mean, covariance, jnp.log(weights), noise, state.deficit)
 
 
+def halt(state: State) -> State:
+    """`state` without velocity or acceleration, so that `advance` forecasts no motion."""
+    kept = PLACE[:, None]
+    covariance = state.covariance * kept[..., None, None] * kept
+    return state._replace(mean=state.mean * kept, covariance=covariance)
+
+
 def current(state: State) -> Belief:
     """The belief in the boundary at the state's time."""
     mean, prior = state.mean[:, :, 0], state.covariance[:, :, 0, :, 0, :]

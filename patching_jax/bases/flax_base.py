@@ -68,6 +68,24 @@ class FlaxBase(Base):
     def read(self, x: Any, layers: Sequence[str]) -> tuple[list[jax.Array], jax.Array]:
         return self._forward(self._variables, _as_input(x), tuple(layers))
 
+    @property
+    def variables(self) -> Any:
+        """The module's variables, as a pytree."""
+        return self._variables
+
+    def forward(self, variables: Any, x: jax.Array, layers: tuple[str, ...]) -> tuple:
+        """As `read`, with other `variables`, for use under `jit` and `grad`."""
+        return _forward(self._run, self._output, variables, x, layers)
+
+    def parameters(self) -> set[int]:
+        """The leaves of `variables` that are weights, and not statistics or counters."""
+        nnx: Any = sys.modules.get("flax.nnx")
+        leaves = jax.tree.leaves_with_path(self._variables)
+        if nnx and isinstance(self._variables, nnx.State):
+            weights = dict(jax.tree.leaves_with_path(nnx.filter_state(self._variables, nnx.Param)))
+            return {index for index, (path, _) in enumerate(leaves) if path in weights}
+        return {index for index, (path, _) in enumerate(leaves) if path[0].key == "params"}
+
 
 def from_flax(
     module: "nn.Module | nnx.Module",

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 from patching_jax import progress
+from patching_jax.adapt.reading import Reading
 from patching_jax.cli import command
 from patching_jax.errors import InputError, check_choice
 
@@ -39,7 +40,7 @@ def define(values: flags.FlagValues) -> None:
     text("label_column", None, "The label in your file; else label, class, target or the last.")
     text("drift", "rotate", "One of paper, rotate, translate, quadratic, cyclic.")
     text("classifier", "logistic", "That of the baseline and of ADAPT: logistic or svm.")
-    about = "Any of these. With _random after its name, a method asks for labels at random."
+    about = "Any of these, or tracker_still. With _random after its name, a method asks at random."
     flags.DEFINE_list("methods", "baseline,adapt,tracker", about, values)
     whole("seeds", 5, "Runs seeds 0 to this minus 1.", 1, 1000)
     whole("budget", None, "Queries a step; else the paper's for its data sets, or 60.", 1, 10**9)
@@ -49,13 +50,16 @@ def define(values: flags.FlagValues) -> None:
     amount("drift_penalty", 0, "The strength of the bounded-drift regulariser.", 0, 1e6)
     amount("penalty", None, "Lambda of the transfer classifier, in place of tuning.", 1e-4, 1e6)
     amount("predictor_penalty", None, "With --penalty: both lambdas of Equation 1.", 1e-4, 1e6)
+    amount("velocity_penalty", None, "With --penalty: its lambda 2 alone.", 1e-4, 1e6)
+    about = "Other readings of the paper's set-up, run without tuning: closest, or any of "
+    flags.DEFINE_list("reading", [], about + ", ".join(Reading._fields) + ".", values)
     about = "With --penalty: also draws the intercept to its prior, which the paper does not."
     flags.DEFINE_bool("tie_intercept", False, about, values)
     text("out", "out/adapt", "The folder to write to.")
 
 
 def run(values: flags.FlagValues) -> None:
-    """Runs the experiment and writes its four files."""
+    """Runs the experiment and writes its files."""
     import jax
 
     from patching_jax.adapt import metrics, simulator, study
@@ -66,9 +70,10 @@ def run(values: flags.FlagValues) -> None:
     for method in methods or [""]:
         check_choice("method", method, study.METHODS)
     penalties = _given_penalties(values)
-    drift = simulator.Drift(values.drift, values.parameter_noise, values.label_noise)
+    reading = Reading.of(values.reading)
+    drift = simulator.Drift(values.drift, values.parameter_noise, values.label_noise, reading)
     table = uci.load(values.dataset, values.data_dir, values.label_column)
-    task = study.prepare(table)
+    task = study.prepare(table, not reading.unscaled)
     budget = task.affordable(values.budget or table.budget)
     setup = study.Setup(drift, budget, values.classifier, values.warmup, values.drift_penalty)
     out = command.output_directory(values.out)
@@ -93,6 +98,7 @@ def run(values: flags.FlagValues) -> None:
         {"results": results, "curves": metrics.curves(accuracies)},
         values.flag_values_dict() | {"budget": budget, "penalties": used},
         adapt.render(description, results, world, studies),
+        {"results": adapt_tables.summary(results)},
     )
     summary = outputs.text_table(*adapt_tables.summary(results))
     print(description, summary, f"Report: {out / 'report.html'}", sep="\n\n")
@@ -102,11 +108,14 @@ def _given_penalties(values: flags.FlagValues) -> "Penalties | None":
     from patching_jax.adapt.methods import Penalties
 
     if values.penalty is None:
-        if values.predictor_penalty is not None or values.tie_intercept:
-            raise InputError("--predictor_penalty and --tie_intercept need --penalty as well.")
+        if values.predictor_penalty or values.velocity_penalty or values.tie_intercept:
+            raise InputError(
+                "--predictor_penalty, --velocity_penalty and --tie_intercept need --penalty."
+            )
         return None
     predictor = values.predictor_penalty or values.penalty
-    return Penalties(values.penalty, float(values.tie_intercept), predictor)
+    ratio = (values.velocity_penalty or predictor) / predictor
+    return Penalties(values.penalty, float(values.tie_intercept), predictor, ratio)
 
 
 def _other_classifier(

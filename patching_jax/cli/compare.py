@@ -1,6 +1,6 @@
 """Compare methods on a drift scenario.
 
-Writes results.csv, curves.csv, config.json and report.html to --out.
+Writes results.csv, results.tex, curves.csv, config.json and report.html to --out.
 """
 
 import dataclasses
@@ -8,6 +8,7 @@ import functools
 
 from absl import flags
 
+from patching_jax import user_code
 from patching_jax.cli import cluster, command
 from patching_jax.errors import InputError
 
@@ -28,7 +29,8 @@ def define(values: flags.FlagValues) -> None:
     flags.DEFINE_list(
         "methods",
         "paper,auto",
-        "Method names; `paper` stands for the paper's ten, and `all` for every method.",
+        "Method names; `paper` stands for the paper's ten, and `all` for every method. "
+        "module:function or file.py:function names a function of yours that returns a Learner.",
         flag_values=values,
     )
     text("recipe", "tuned", "How the methods' networks learn: tuned or paper.")
@@ -57,17 +59,20 @@ def run(values: flags.FlagValues) -> None:
 
     from patching_jax import methods
     from patching_jax.datasets import datasets
-    from patching_jax.evaluation import metrics, trials
+    from patching_jax.evaluation import lineup, metrics, trials
     from patching_jax.report import comparison, outputs, tables
 
     if shard >= values.seeds:
         raise InputError(f"--shard={values.shard} gets none of {values.seeds} seeds. Use fewer.")
     groups = {"paper": methods.PAPER, "all": methods.NAMES}
-    names = (name for entry in values.methods for name in groups.get(entry, [entry]))
+    names = dict.fromkeys(name for entry in values.methods for name in groups.get(entry, [entry]))
+    references = [name for name in names if user_code.REFERENCE.fullmatch(name)]
+    outside = [user_code.find(reference, "--methods") for reference in references]
+    lineup.check(outside)
     trial = trials.Trial(
         scenario=values.scenario,
         base=values.base,
-        methods=tuple(dict.fromkeys(names)),
+        methods=tuple(name for name in names if name not in references),
         layer=values.layer,
         recipe=values.recipe,
         seeds=tuple(range(shard, values.seeds, shards)),
@@ -82,7 +87,7 @@ def run(values: flags.FlagValues) -> None:
     data = datasets.load(values.dataset, values.data_dir)
     data = data.sample(values.rows) if values.rows else data
 
-    outcome = trials.run(trial, data)
+    outcome = trials.run(trial, data, outside)
     if jax.process_index() > 0:
         return
     results = metrics.results(trial, outcome)
@@ -91,12 +96,16 @@ def run(values: flags.FlagValues) -> None:
         "data": data.title,
         "scaled": not data.as_published,
         **dataclasses.asdict(trial),
+        "methods": list(names),
         "variants": [variant._asdict() for variant in trial.variants],
         "layout": dataclasses.asdict(outcome.layout),
     }
     files = {"results": tables.spell_never(results), "curves": metrics.curves(trial, outcome)}
-    outputs.write_results(out, files, config, comparison.document(trial, data, outcome, results))
     paper = comparison.paper_figures(trial, data)
+    report = comparison.document(trial, data, outcome, results)
+    shown = (*metrics.FIVE[:3], "adaptation_rank_all", "final_rank_all")
+    typeset = {"results": tables.by_method(results, shown, paper)}
+    outputs.write_results(out, files, config, report, typeset)
     print(comparison.describe(trial, data, outcome), end="\n\n")
-    print(outputs.text_table(*tables.by_method(results, metrics.FIVE[:3], paper)))
+    print(outputs.text_table(*tables.by_method(results, shown[: 4 if outside else 3], paper)))
     print(f"\nReport: {out / 'report.html'}")

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from patching_jax import backend, padding
 from patching_jax.bases.protocol import Base
 from patching_jax.errors import InputError
-from patching_jax.evaluation import prequential
+from patching_jax.evaluation import lineup, prequential
 from patching_jax.learner import Learner
 
 
@@ -45,19 +45,14 @@ def evaluate(
         A row for each `method` and `batch`, with its number of `rows` and, in percent, `accuracy`
         and the other fields of `Scores`.
     """
-    x, y = np.asarray(x), np.asarray(y)
-    if y.shape != x.shape[:1] or not y.size or not np.issubdtype(y.dtype, np.integer):
-        raise InputError(
-            f"y must hold one integer for each row of x, not {y.dtype}{list(y.shape)}."
-        )
+    x = np.asarray(x)
+    y = check_labels(y, x.shape[:1])
     if not learners or batch_size < 1 or label_delay < 0 or not 0 <= label_fraction <= 1:
         raise InputError(
             "evaluate needs a learner, batch_size >= 1, label_delay >= 0 and a label_fraction "
             "from 0 to 1."
         )
-    names = [name for learner in learners for name in learner.methods]
-    if repeated := sorted({name for name in names if names.count(name) > 1}):
-        raise InputError(f"Several methods are named {repeated[0]!r}. Give each its own name.")
+    names = lineup.names(learners)
     drift = prequential.NO_DRIFT if change_point is None else change_point // batch_size
     protocol, key = prequential.Protocol(drift, label_fraction), jax.random.key(seed)
     observe = backend.jit(functools.partial(prequential.observe, learners, protocol))
@@ -70,10 +65,26 @@ def evaluate(
         features, probs = (padded(np.asarray(part)) for part in base.encode(rows))
         inputs = prequential.as_inputs(padded(rows) if keep_raw else None, features, probs)
         if carry is None:
-            if y.min() < 0 or y.max() >= probs.shape[1]:
-                raise InputError(f"y must be from 0 to {probs.shape[1] - 1}, the base's outputs.")
+            check_slots(y, probs.shape[1])
             carry = prequential.start(learners, inputs, key, label_delay)
         carry, (scores, _) = observe(carry, inputs, padded(labels.astype(np.int32), fill=-1), key)
         columns = {name: np.asarray(part, float) for name, part in scores._asdict().items()}
         tables.append(pd.DataFrame({"method": names, "batch": batch, "rows": len(rows), **columns}))
     return pd.concat(tables, ignore_index=True)
+
+
+def check_labels(y: ArrayLike, rows: tuple[int, ...]) -> np.ndarray:
+    """`y`, which must be integers of the shape `rows`."""
+    y = np.asarray(y)
+    if y.shape != rows or not y.size or not np.issubdtype(y.dtype, np.integer):
+        raise InputError(
+            f"y must hold one integer for each row of x, not {y.dtype}{list(y.shape)}."
+        )
+    return y
+
+
+def check_slots(y: np.ndarray, outputs: int) -> np.ndarray:
+    """`y` `[n]` as int32. It must index a base with so many `outputs`."""
+    if y.min() < 0 or y.max() >= outputs:
+        raise InputError(f"y must be from 0 to {outputs - 1}, the base's outputs.")
+    return y.astype(np.int32)

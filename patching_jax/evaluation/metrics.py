@@ -103,6 +103,7 @@ def runs(trial: Trial, scores: Scores) -> list[tuple[dict, Scores]]:
     numbers = pd.DataFrame(
         {"label_fraction": variant.label_fraction}
         | {f"{place}_dropout": rate for place, rate in variant.dropout._asdict().items()}
+        | (variant.numbers or {})
         for variant in trial.variants
     )
     swept = numbers.loc[:, numbers.nunique() > 1]

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +15,7 @@ from patching_jax.datasets import scenarios
 from patching_jax.datasets.images import ImageSet
 from patching_jax.datasets.stream import Layout, Stream, Views, render
 from patching_jax.errors import InputError, check_choice
-from patching_jax.evaluation import batching, prequential
+from patching_jax.evaluation import batching, lineup, prequential
 from patching_jax.evaluation.prequential import Carry, Scores
 from patching_jax.learner import Info, Inputs, Learner
 from patching_jax.networks import architectures, pretraining, training
@@ -24,10 +24,14 @@ from patching_jax.patching.variants import Dropout
 
 
 class Variant(NamedTuple):
-    """The numbers that are swept as a batch, at no new compilation."""
+    """The numbers that are swept as a batch, at no new compilation.
+
+    `numbers` are by name, for the functions that make outside learners.
+    """
 
     label_fraction: Any = 1.0
     dropout: Dropout = Dropout()
+    numbers: dict[str, Any] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,26 +96,19 @@ class _Run(NamedTuple):
     probes: Views | None
 
 
-Build = Callable[[FrozenBase, Variant], Sequence[Learner]]
+def run(trial: Trial, data: ImageSet, outside: Sequence[lineup.Outside] = ()) -> Outcome:
+    """Runs the methods of `trial`, and any from `outside`, on `data`."""
+    served: list[tuple[str, ...]] = []
 
+    def check(base: FrozenBase, variant: Variant) -> None:
+        served.extend(learner.methods for learner in learners(trial, outside, base, variant))
 
-def run(trial: Trial, data: ImageSet, build: Build | None = None) -> Outcome:
-    """Runs `trial` on `data`. `build` makes the learners in place of `trial.methods`."""
-    methods.check(trial.methods)
-    recipe = training.find_recipe(trial.recipe)
+    # A bad name is refused before a base is trained.
+    jax.eval_shape(check, untrained_base(trial, data), trial.variants[0])
     first = stream(trial, data, trial.seeds[0])
     layout = first.layout
     drift = prequential.NO_DRIFT if layout.drift_batch is None else layout.drift_batch
     pairs = list(itertools.product(trial.seeds, trial.variants))
-    served: list[tuple[str, ...]] = []
-
-    def learners(run: _Run) -> Sequence[Learner]:
-        if build:
-            found = build(run.base, run.variant)
-        else:
-            found = methods.learners(trial.methods, run.base, recipe, run.variant.dropout)
-        served[:] = [learner.methods for learner in found]
-        return found
 
     def pixels(images: jax.Array, rows: Views, index: int | jax.Array) -> jax.Array:
         return render(images, jax.tree.map(lambda part: part[index], rows), layout.rotates)
@@ -123,13 +120,15 @@ def run(trial: Trial, data: ImageSet, build: Build | None = None) -> Outcome:
     def start(images: jax.Array, run: _Run) -> tuple[Carry, list[Inputs]]:
         example = encoded(images, run, run.batches, 0)
         key = jax.random.key(run.seed)
-        carry = prequential.start(learners(run), example, key, trial.label_delay)
+        carry = prequential.start(
+            learners(trial, outside, run.base, run.variant), example, key, trial.label_delay
+        )
         if run.probes is None:
             return carry, []
         return carry, [encoded(images, run, run.probes, i) for i in range(len(layout.probed))]
 
     def step(images: jax.Array, run: _Run, state: tuple[Carry, list[Inputs]]) -> tuple:
-        (carry, probes), found = state, learners(run)
+        (carry, probes), found = state, learners(trial, outside, run.base, run.variant)
         protocol = prequential.Protocol(drift, run.variant.label_fraction)
         x, labels = pixels(images, run.batches, carry.time), run.batches.label[carry.time]
         key = jax.random.key(run.seed)
@@ -152,11 +151,29 @@ def run(trial: Trial, data: ImageSet, build: Build | None = None) -> Outcome:
 
     steps = len(first.batches.label)
     outputs = batching.map_streams(start, step, data.images, make_run, len(pairs), steps)
+    return outcome(trial, layout, served, outputs)
+
+
+def learners(
+    trial: Trial, outside: Sequence[lineup.Outside], base: Any, variant: Variant
+) -> list[Learner]:
+    """Those of one run."""
+    found = lineup.build(outside, base, variant.numbers or {})
+    if trial.methods or not found:
+        found = methods.learners(trial.methods, base, trial.recipe, variant.dropout) + found
+    lineup.names(found)
+    return found
+
+
+def outcome(
+    trial: Trial, layout: Layout, served: Sequence[tuple[str, ...]], outputs: tuple
+) -> Outcome:
+    """From the scores, probes and infos `[runs, ...]` of learners that `served` those methods."""
     scores, probes, infos = jax.tree.map(
         lambda leaf: leaf.reshape(len(trial.seeds), -1, *leaf.shape[1:]).swapaxes(0, 1), outputs
     )
     names = list(itertools.chain(*served))
-    wanted = tuple(names) if build else trial.methods
+    wanted = tuple(dict.fromkeys([*trial.methods, *names]))
     columns = [names.index(name) for name in wanted]
     scores, probes = jax.tree.map(lambda leaf: leaf[..., columns], (scores, probes))
     by_method = {name: info for group, info in zip(served, infos, strict=True) for name in group}
@@ -176,27 +193,31 @@ def stream(trial: Trial, data: ImageSet, seed: int) -> Stream:
     )
 
 
-def trained_base(trial: Trial, data: ImageSet, seed: int) -> FrozenBase:
-    """The base that `trial` gives to `seed`, trained now or taken from the cache."""
-    layout, rows, *_ = stream(trial, data, seed)
+def untrained_base(trial: Trial, data: ImageSet) -> FrozenBase:
+    """The base of `trial`, with only the shapes of its variables."""
     architecture = architectures.architecture(trial.base, data.family)
-    network = architecture.network(layout.classes, trial.dtype)
+    network = architecture.network(stream(trial, data, 0).layout.classes, trial.dtype)
     layer = trial.layer or architecture.layer
     check_choice(f"layer of the {trial.base} base", layer, taps(network))
-    _check_fits(network, trial.base, data)
+    return FrozenBase(_shapes(network, trial.base, data), network, layer, data.images.shape[1:])
+
+
+def trained_base(trial: Trial, data: ImageSet, seed: int) -> FrozenBase:
+    """The base that `trial` gives to `seed`, trained now or taken from the cache."""
+    base, rows = untrained_base(trial, data), stream(trial, data, seed).training
     variables = pretraining.cached(
-        network,
+        base.network,
         data.images[rows.image],
         rows.label,
-        trial.epochs or architecture.epochs,
+        trial.epochs or architectures.architecture(trial.base, data.family).epochs,
         seed if trial.base_seed is None else trial.base_seed,
     )
-    return FrozenBase(variables, network, layer, data.images.shape[1:])
+    return dataclasses.replace(base, variables=variables)
 
 
-def _check_fits(network: Network, name: str, data: ImageSet) -> None:
+def _shapes(network: Network, name: str, data: ImageSet) -> Any:
     try:
-        jax.eval_shape(network.init, jax.random.key(0), data.images[:1])
+        return jax.eval_shape(network.init, jax.random.key(0), data.images[:1])
     except (ZeroDivisionError, ValueError) as error:
         height, width = data.images.shape[1:3]
         raise InputError(

@@ -2,17 +2,19 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from patching_jax.bases.flax_base import FlaxBase
 from patching_jax.errors import InputError, check_choice
 from patching_jax.learner import Batch, Inputs, Learner, Prediction, role_key, route
 from patching_jax.networks import training
 from patching_jax.networks.network import SOFTMAX, FrozenBase, Network, Variables, after
 from patching_jax.networks.training import Recipe, TrainState
 from patching_jax.patching import buffer
+from patching_jax.patching.tuning import tuning
 
 RETRAINING = ("freezing", "freezing_random", "base_update", "replay")
 
@@ -34,7 +36,20 @@ def baseline() -> Learner:
     return Learner(("baseline",), lambda key, example: (), predict, lambda *_: ((), ()))
 
 
-def retraining(method: str, base: FrozenBase, *, recipe: str | Recipe = "tuned") -> Learner:
+def freezing(base: Any, *, recipe: str | Recipe = "tuned") -> Learner:
+    """Trains a copy of the layers after the engagement layer, from the drift on.
+
+    `base` is from `from_flax`, or the one that `study` gives for a scenario.
+    """
+    return retraining("freezing", base, recipe=recipe)
+
+
+def base_update(base: Any, *, recipe: str | Recipe = "tuned") -> Learner:
+    """As `freezing_learner`, but it trains all layers."""
+    return retraining("base_update", base, recipe=recipe)
+
+
+def retraining(method: str, base: Any, *, recipe: str | Recipe = "tuned") -> Learner:
     """Trains a copy of some of the base's layers from the drift on.
 
     Args:
@@ -46,6 +61,13 @@ def retraining(method: str, base: FrozenBase, *, recipe: str | Recipe = "tuned")
     """
     check_choice("retraining method", method, RETRAINING)
     schedule = training.find_recipe(recipe)
+    if isinstance(base, FlaxBase) and method in ("freezing", "base_update"):
+        return tuning(method, base, schedule)
+    if not isinstance(base, FrozenBase):
+        raise InputError(
+            f"{method} trains the base's own weights, and cannot train a {type(base).__name__}. "
+            "A scenario's base can be trained, and for freezing and base_update one from from_flax."
+        )
     whole = method == "base_update"
     if base.layer == SOFTMAX and not whole:
         raise InputError(f"No layer follows the softmax, so {method} has nothing to train.")

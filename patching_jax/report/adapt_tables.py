@@ -40,12 +40,16 @@ def summary(results: pd.DataFrame, by: tuple[str, ...] = ()) -> Cells:
     return Cells(header, rows)
 
 
-def beside_table1(results: pd.DataFrame) -> Cells:
-    """The paper's Table 1, whole, with our ALC, L95 and L97 wherever `results` has the data set."""
+def printed() -> pd.DataFrame:
+    """The paper's Table 1, as text."""
     source = importlib.resources.files("patching_jax.report") / "reference" / "adapt_table1.csv"
     with source.open() as file:
-        printed = pd.read_csv(file, dtype=str, keep_default_na=False)
-    paper = {(row["dataset"], row["method"]): row for _, row in printed.iterrows()}
+        return pd.read_csv(file, dtype=str, keep_default_na=False)
+
+
+def beside_table1(results: pd.DataFrame) -> Cells:
+    """The paper's Table 1, whole, with our ALC, L95 and L97 wherever `results` has the data set."""
+    paper = {(row["dataset"], row["method"]): row for _, row in printed().iterrows()}
     ours = dict(iter(results.groupby(["dataset", "method"], sort=False)))
     datasets = list(dict.fromkeys(dataset for dataset, _ in [*ours, *paper]))
     rows = []

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from experiments import adapt_real
 from patching_jax.adapt.boundary_tracker import BoundaryTracker
 from patching_jax.errors import InputError
 from patching_jax.storage import state
@@ -289,3 +290,15 @@ def test_a_long_pause_that_time_bears_out_is_no_slip():
     tracker = follow([0] * 5, [*DAYS[:3], DAYS[3] + 400, DAYS[3] + 460])
     with pytest.raises(InputError, match="before the latest"):
         follow([0], DAYS[4:5], tracker=tracker)
+
+
+@pytest.mark.parametrize(("method", "control"), adapt_real.PAIRS.items())
+def test_a_forecast_beats_its_control_on_a_turning_boundary(method, control, tmp_path):
+    x, angle = np.random.default_rng(0).normal(size=(2000, 3)), np.arange(2000) // 200 * 0.25
+    y = (x[:, 0] * np.cos(angle) + x[:, 1] * np.sin(angle) > 0) * 1
+    moving, still = (adapt_real.follow(x, y, name, 0, 10, 20) for name in (method, control))
+    assert 100 - moving["before"] < 0.8 * (100 - still["before"])
+    tracker = BoundaryTracker(control).partial_fit(x[::20], y[::20], angle[::20])
+    tracker.save(tmp_path / "state")
+    later = BoundaryTracker.load(tmp_path / "state").predict(x, time=4.0)
+    assert np.mean(later == tracker.predict(x)) > 0.95

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from patching_jax.adapt import simulator
+from patching_jax.adapt.reading import Reading
 from patching_jax.adapt.simulator import Drift
 from patching_jax.errors import InputError
 
@@ -59,3 +60,13 @@ def test_labels_flip_with_a_tenth_of_the_other_class_probability_unless_turned_o
 def test_an_unknown_drift_is_refused():
     with pytest.raises(InputError, match="Did you mean 'rotate'"):
         Drift("rotat")
+
+
+@pytest.mark.parametrize(
+    ("name", "scale", "deviation"),
+    [("additive", abs(ORIGIN), 0.25), ("variance", ORIGIN, 0.5), ("each_step", 10 * ORIGIN, 0.25)],
+)
+def test_each_reading_of_the_papers_drift(name, scale, deviation):
+    drift = Drift("paper", 0.0, reading=Reading.of([name]))
+    draws = (simulator.boundaries(drift, ORIGIN, KEY)[-1] - ORIGIN) / scale
+    assert (draws.mean(), draws.std()) == pytest.approx((0.25, deviation), abs=0.03)

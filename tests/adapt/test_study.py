@@ -12,6 +12,7 @@ from benchmarks import adapt_reference
 from experiments import adapt_inequality
 from patching_jax.adapt import active, methods, metrics, simulator, study
 from patching_jax.adapt.methods import Penalties
+from patching_jax.adapt.reading import Reading
 from patching_jax.cli import command, main
 from patching_jax.datasets import uci
 from patching_jax.errors import InputError
@@ -180,3 +181,26 @@ def test_the_losses_of_a_worked_case():
     np.testing.assert_allclose(
         [losses["hard"], losses["soft"]], [[[50]], [[50 * (1 / 28 + 3 / 4)]]]
     )
+
+
+def test_a_cold_warmup_has_no_prior_and_noisy_scores_flip_some_labels(task, worlds):
+    drift = simulator.Drift("rotate", reading=Reading.of(["cold_warmup", "noisy_scores"]))
+    trace, used = study.measure(task, study.Setup(drift, BUDGET), "baseline", SEEDS)
+    assert used == Penalties()
+    assert not trace.priors[:, :5].any()
+    np.testing.assert_array_equal(trace.priors[:, 5:], trace.boundaries[:, 4:-1])
+    noisy = study.draw_worlds(task, drift, range(SEEDS)).truth
+    assert 0 < np.mean(noisy != np.stack([world.truth for world in worlds])) < 0.05
+
+
+def test_a_large_second_lambda_holds_the_projected_weights_still(task):
+    def travel(ratio):
+        priors = trace(task, "adapt", PENALTIES._replace(velocity_ratio=ratio)).priors[..., :-1]
+        return np.linalg.norm(priors[:, -1] - priors[:, 5], axis=-1).mean()
+
+    assert travel(1e6) < travel(1.0) / 2
+
+
+def test_the_tracker_without_its_forecast_is_worse_under_rotation(task):
+    moving, still = (metrics.error(trace(task, m).accuracy) for m in ("tracker", "tracker_still"))
+    assert moving.mean() < 0.8 * still.mean()

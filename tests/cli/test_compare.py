@@ -48,6 +48,7 @@ def test_compare_writes_its_four_files(tmp_path, capsys):
         ("compare --base=vgg", "fc, cnn, resnet"),
         ("compare --layer=pool1", "layer of the fc base 'pool1'.*fc1_pre, fc1,"),
         ("compare --methods=incl", "Unknown method 'incl'"),
+        ("compare --methods=nowhere:make", "--methods=nowhere:make failed with ModuleNotFound"),
         ("compare --methods=freezing@8", "Only a patching variant"),
         ("compare --recipe=fast", "tuned, paper"),
         ("compare --seeds=0", "--seeds=0.*--help"),
@@ -111,3 +112,19 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
     ]
     subprocess.run(command, cwd=tmp_path, check=True)
     assert "The fc base under flip" in (tmp_path / "out/demo/report.html").read_text()
+
+
+def test_an_outside_method_is_ranked_with_the_rest_and_typeset(tmp_path, capsys):
+    (tmp_path / "mine.py").write_text(
+        "import patching_jax as pj\n"
+        "def make(base):\n"
+        "    return pj.freezing_learner(base)._replace(methods=('mine_50%',))\n"
+    )
+    methods = f"--methods={tmp_path}/mine.py:make,baseline"
+    main(["compare", *QUICK, "--layer=fc3", methods, f"--out={tmp_path}"])
+    results = pd.read_csv(tmp_path / "results.csv", index_col="method")
+    assert results.final_rank_all["mine_50%"] < results.final_rank_all["baseline"]
+    assert "adaptation rank" in capsys.readouterr().out
+    lines = (tmp_path / "results.tex").read_text().splitlines()
+    assert lines[0] == r"\begin{tabular}{lrrrrr}" and lines[-1] == r"\end{tabular}"
+    assert lines[5].startswith(rf"mine\_50\% & {results.avg_acc['mine_50%']:.2f} & ")

@@ -37,18 +37,40 @@ def test_a_stream_kept_twice_is_refused():
         reproduction.pooled([kept_run("oracle", "fc"), kept_run("oracle-again", "fc")], "oracle")
 
 
+def finding(leads, metric="avg_acc", **columns):
+    rival = pd.DataFrame({"seed": range(len(leads)), "method": "b", metric: 10.0, **columns})
+    table = pd.concat([rival, rival.assign(method="a", **{metric: rival[metric] + leads})])
+    return claims.gap(metric, "method == 'a'", "method == 'b'")(table)
+
+
 @pytest.mark.parametrize(
-    ("leads", "figure", "holds"),
+    ("leads", "figure", "verdict"),
     [
-        ([1, 1.1, 0.9], "+1.00 ± 0.25", True),
-        ([-1, -1, -1], "-1.00 ± 0.00", False),
-        ([3, -1, 1], "+1.00 ± 4.97", None),
+        ([1, 1.1, 0.9], "+1.00 ± 0.25", "HOLDS"),
+        ([-1, -1, -1], "-1.00 ± 0.00", "FAILS"),
+        ([3, -1, 1], "+1.00 ± 4.97", "INCONCLUSIVE"),
+        ([0.1, 0.2, 0], "+0.10 ± 0.25", "NO_EFFECT"),
     ],
 )
-def test_a_verdict_needs_an_interval_clear_of_zero(leads, figure, holds):
-    rival = pd.DataFrame({"seed": range(3), "method": "b", "avg_acc": [10, 50, 90]})
-    table = pd.concat([rival, rival.assign(method="a", avg_acc=rival.avg_acc + leads)])
-    assert claims.gap("avg_acc", "method == 'a'", "method == 'b'")(table) == (figure, holds)
+def test_a_verdict_follows_from_the_interval_and_the_margin(leads, figure, verdict):
+    assert finding(leads, base_seed=range(3))[:3] == (
+        figure,
+        claims.Verdict[verdict],
+        "3 trained bases",
+    )
+
+
+def test_more_seeds_of_the_same_bases_do_not_narrow_an_interval():
+    leads, streams = [3, 2, 1, -1], list("abcd")
+    once = finding(leads, scenario=streams, base_seed=0)
+    assert once == finding(leads * 9, scenario=streams * 9, base_seed=0)
+    assert once[1:] == (claims.Verdict.INCONCLUSIVE, "4 streams", "3 of 4")
+    assert finding(leads, base_seed=0).units == "4 seeds of one base"
+
+
+def test_fewer_batches_are_better_and_never_is_the_worst():
+    assert finding([-2, -2], "recovery_batches").figure == "+2.00 ± 0.00"
+    assert finding([float("inf")] * 2, "recovery_batches").figure == "-50.00 ± 0.00"
 
 
 def test_top_counts_give_the_papers_table_27():

@@ -46,8 +46,8 @@ def test_a_dry_run_lists_the_papers_grid_and_shards_divide_it(name, capsys):
         return capsys.readouterr().out.split()
 
     cells = listed()
-    # Taps of FC, CNN and ResNet: 10 + 7 + 28 for MNIST and 14 + 14 + 27 for NIST.
-    assert len(set(cells)) == len(cells) == (STUDIES[name][0] or 5 * 100)
+    # Taps of FC, CNN and ResNet: 10 + 7 + 28 for MNIST and 14 + 14 + 27 for NIST, and both ends.
+    assert len(set(cells)) == len(cells) == (STUDIES[name][0] or 5 * 112)
     assert sorted(listed("--shard=0/2") + listed("--shard=1/2")) == sorted(cells)
 
 

@@ -1,4 +1,4 @@
-"""Where every experiment keeps its finished cells, so that it can be stopped, resumed and split.
+"""Where a study keeps its finished cells, so that it can be stopped, resumed and split.
 
 A cell is one atomic file. Its name ends in a hash of its configuration (any JSON values), so
 nothing that was computed under another configuration is ever read.
@@ -11,9 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from patching_jax.report import outputs
 from patching_jax.storage import atomic, cache
 
 
@@ -33,7 +31,6 @@ def _compressed(arrays: dict[str, Any]) -> bytes:
 
 VALUES = Format(".json", json.dumps, json.load)
 ARRAYS = Format(".npz", _compressed, lambda file: dict(np.load(file)))
-TABLE = Format(".csv", outputs.to_csv, pd.read_csv)
 
 
 class Store(NamedTuple):

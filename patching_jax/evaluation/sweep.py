@@ -1,6 +1,7 @@
 """Trials as cells of a store, which shards divide and several hosts compute together."""
 
 import dataclasses
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,26 +11,37 @@ import pandas as pd
 from jax.experimental import multihost_utils
 
 import patching_jax
-from experiments.store import Store
 from patching_jax.datasets.images import ImageSet
-from patching_jax.evaluation import metrics, trials
+from patching_jax.evaluation import lineup, metrics, own_stream, trials
 from patching_jax.evaluation.prequential import Scores
 from patching_jax.networks import training
+from patching_jax.report import outputs
 from patching_jax.storage import cache
+from patching_jax.storage.cells import Store
+
+Data = ImageSet | own_stream.Stream
+Load = Callable[[str, int | None], Data]
+COLUMNS = ("stream", "method", "seed", "batch", *metrics.FIVE, *Scores._fields)
 
 
 class Cell(NamedTuple):
-    """A trial on a data set, or on `rows` of it. `labels` become columns of its results."""
+    """A trial on a data set, or on `rows` of it. `labels` become columns of its results.
+
+    It may have `outside` learners, and then `code` is a hash of what they compute.
+    """
 
     dataset: str
     rows: int | None
     trial: trials.Trial
     labels: Mapping[str, str]
+    outside: Sequence[lineup.Outside] = ()
+    code: str | None = None
 
     @property
     def name(self) -> str:
         """A name that can be read, followed by a hash of the configuration."""
-        return "-".join([*self.labels.values(), cache.key(self.config)[:10]])
+        title = re.sub(r"[^\w.-]", "_", "-".join(self.labels.values()), flags=re.ASCII)
+        return f"{title[:100]}-{cache.key(self.config)[:10]}"
 
     @property
     def config(self) -> dict[str, Any]:
@@ -37,6 +49,7 @@ class Cell(NamedTuple):
         return {
             "dataset": self.dataset,
             "rows": self.rows,
+            "code": self.code,
             **dataclasses.asdict(self.trial),
             "recipe": dataclasses.asdict(training.find_recipe(self.trial.recipe)),
             "patching-jax": patching_jax.__version__,
@@ -48,14 +61,14 @@ class Sweep(NamedTuple):
 
     cells: Sequence[Cell]
     store: Store
-    load: Callable[[str, int | None], ImageSet]
+    load: Load
 
     def pending(self) -> list[Cell]:
         """The cells that have no file yet."""
         return [cell for cell in self.cells if not self.store.has(*self._key(cell))]
 
-    def run(self, shard: tuple[int, int], versions: Mapping[str, str]) -> None:
-        """Computes the unfinished cells of part `i` of `n`, and stores `versions` with each."""
+    def run(self, shard: tuple[int, int], tell: Callable[[str], None] = lambda line: None) -> None:
+        """Computes the unfinished cells of part `i` of `n`, and `tell`s of each cell."""
         index, count = shard
         own = self.cells[index::count]
         # Hosts must agree on what is left, so all follow the one that writes.
@@ -63,32 +76,40 @@ class Sweep(NamedTuple):
         if jax.process_count() > 1:
             done = multihost_utils.broadcast_one_to_all(done)
         for number, (cell, skip) in enumerate(zip(own, done, strict=True), 1):
-            print(f"[{number}/{len(own)}] {cell.name}{' (done)' * int(skip)}", flush=True)
+            tell(f"[{number}/{len(own)}] {cell.name}{' (done)' * int(skip)}")
             if skip:
                 continue
-            content = _compute(cell, self.load(cell.dataset, cell.rows)) | {"versions": versions}
+            content = compute(cell, self.load)
             if jax.process_index() == 0:
                 self.store.write(*self._key(cell), content)
+        if jax.process_count() > 1:
+            multihost_utils.sync_global_devices("cells written")
 
-    def read(self) -> tuple[pd.DataFrame, pd.DataFrame, list[dict[str, Any]]]:
-        """Of all cells: metrics by seed, curves as means over seeds, and configurations."""
-        stored = [self.store.read(*self._key(cell)) for cell in self.cells]
-        results, curves = (
-            pd.concat(
-                pd.DataFrame(dict(cell.labels) | content.pop(table))
-                for cell, content in zip(self.cells, stored, strict=True)
-            ).reset_index(drop=True)
-            for table in ("results", "curves")
-        )
-        return results, curves, stored
+    def read(self) -> list[dict[str, Any]]:
+        """What `compute` gave for each cell."""
+        return [self.store.read(*self._key(cell)) for cell in self.cells]
 
     def _key(self, cell: Cell) -> tuple[str, dict[str, Any]]:
         return cell.name, cell.config | {"data": self.load(cell.dataset, cell.rows).digest}
 
 
-def _compute(cell: Cell, data: ImageSet) -> dict[str, Any]:
-    trial = cell.trial
-    outcome = trials.run(trial, data)
+def table(name: str, cells: Sequence[Cell], contents: Sequence[dict[str, Any]]) -> pd.DataFrame:
+    """Of all `cells`: their `"results"` by seed, or their `"curves"` as means over seeds."""
+    parts = [
+        pd.DataFrame(dict(cell.labels) | content[name])
+        for cell, content in zip(cells, contents, strict=True)
+    ]
+    return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
+
+
+def compute(cell: Cell, load: Load) -> dict[str, Any]:
+    """Runs `cell`, and gives its tables and how they were made, as JSON values."""
+    trial, data = cell.trial, load(cell.dataset, cell.rows)
+    if isinstance(data, ImageSet):
+        outcome = trials.run(trial, data, cell.outside)
+        source = {"data": data.title, "scaled": not data.as_published}
+    else:
+        outcome, source = own_stream.run(trial, data, cell.outside), {"data": data.name}
     layout = outcome.layout
     diagnoses = [
         metrics.diagnose(scores, outcome.methods, layout.drift_batch)
@@ -104,9 +125,9 @@ def _compute(cell: Cell, data: ImageSet) -> dict[str, Any]:
     curves = curves.groupby(keys, sort=False, as_index=False).mean()
     return {
         "config": cell.config,
-        "data": data.title,
-        "scaled": not data.as_published,
+        **source,
         "layout": dataclasses.asdict(layout),
-        "results": results.round(4).to_dict("list"),
-        "curves": curves.round(2).to_dict("list"),
+        "results": results.to_dict("list"),
+        "curves": curves.round(dict.fromkeys(Scores._fields, 2)).to_dict("list"),
+        "versions": outputs.versions(),
     }
