@@ -4,7 +4,7 @@
 
 Every measurement is a new process, and is added to waiting.csv at once. Each version starts each
 work with an empty cache of compiled programs, and `streams` then runs a second time. The rivals
-need `pip install lightgbm capymoa` and Java. It takes about half an hour on two cores.
+need `pip install lightgbm capymoa` and Java. It takes about 40 minutes on two cores.
 """
 
 import json
