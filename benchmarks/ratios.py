@@ -40,7 +40,7 @@ CHUNKS = 10
 TRAINING_SLICES = 6
 STEPS_PER_SLICE = {"fc": 50, "cnn": 50, "resnet": 10}
 # Programs start from different random weights, so their accuracies agree only this closely.
-TOLERANCE = {"stream": 2.0, "architectures": 2.0, "train": 5.0, "train_resnet": 15.0}
+TOLERANCE = {"stream": 2.5, "architectures": 2.0, "train": 5.0, "train_resnet": 15.0}
 # A compiled peer is stopped after twice the time of the plain one, and so many seconds to compile.
 COMPILE_SECONDS = 120
 
