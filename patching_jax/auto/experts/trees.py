@@ -114,10 +114,8 @@ class Trees(Expert):
         sums = (right @ moments)[:, None]
         for level in range(self.depth):
             if level:  # A right child has what its parent had, less its sibling's.
-                by_node = (node[:, None] == jnp.arange(0, 2**level, 2))[..., None] * moments[
-                    :, None
-                ]
-                lefts = jnp.tensordot(right, by_node, 1)
+                in_left = node[:, None] == jnp.arange(0, 2**level, 2)
+                lefts = jnp.tensordot(right, in_left[..., None] * moments[:, None], 1)
                 sums = jnp.stack([lefts, sums - lefts], 2).reshape(len(right), 2**level, -1)
             gains = fit(sums[:-1]) + fit(sums[-1] - sums[:-1])
             # Many splits part a small node alike. Rounding must not choose among them.
