@@ -48,7 +48,10 @@ Measure = Callable[[pd.DataFrame], Finding | None]
 
 
 class Claim(NamedTuple):
-    """What the paper says, and where; `paper` is its figure, or the name of its printed table."""
+    """What the paper says, and where; `paper` is its figure, or the name of its printed table.
+
+    With a `base`, the runs on that network decide the claim, and the others are listed apart.
+    """
 
     study: str
     source: str
@@ -56,6 +59,7 @@ class Claim(NamedTuple):
     paper: str
     measure: Measure
     needs_full_size: bool = False
+    base: str | None = None
 
 
 def gap(metric: str, better: str, worse: str, where: str | None = None) -> Measure:
@@ -70,7 +74,8 @@ def gap(metric: str, better: str, worse: str, where: str | None = None) -> Measu
         if leads.empty:
             return None
         streams = _by(leads, _STREAM)
-        values, units = _units(leads)
+        values, counted = _units(leads)
+        units = ", ".join(filter(None, [counted, _bases(leads.index.to_frame())]))
         mean, half_width = lead = interval(values)
         verdict = Verdict.NO_EFFECT if abs(mean) + half_width < margin else Verdict.INCONCLUSIVE
         if abs(mean) > half_width:
@@ -89,6 +94,10 @@ def _units(leads: pd.Series) -> tuple[pd.Series, str]:
     if len(bases) > 1:
         return bases, f"{len(bases)} trained bases"
     return leads, f"{len(leads)} seeds of one base"
+
+
+def _bases(table: pd.DataFrame) -> str:
+    return "+".join(sorted(set(table.get("base", ()))))
 
 
 def _by(leads: pd.Series, columns: tuple[str, ...]) -> pd.Series:
@@ -113,7 +122,7 @@ def close_to(name: str, on: list[str], points: float, where: str | None = None) 
         figure = f"{off.min():+.2f} to {off.max():+.2f} from the paper"
         near = off.abs() <= points
         won = f"{near.sum()} of {len(near)}"
-        return Finding(figure, _verdict(near.all()), won=won) if len(off) else None
+        return Finding(figure, _verdict(near.all()), _bases(means), won) if len(off) else None
 
     return measure
 
@@ -126,7 +135,8 @@ def best_layer(test: Callable[[pd.Series], bool]) -> Measure:
         winners = study.best(means, study.STREAM, "avg_acc")
         named = ", ".join(dict.fromkeys(winners.base + " " + winners.layer))
         passed = winners.apply(test, axis=1)
-        return Finding(named, _verdict(passed.all()), won=f"{passed.sum()} of {len(passed)}")
+        won = f"{passed.sum()} of {len(passed)}"
+        return Finding(named, _verdict(passed.all()), _bases(winners), won)
 
     return measure
 
@@ -144,7 +154,7 @@ def _rehearsal_remembers(table: pd.DataFrame) -> Finding:
     means = table.groupby(["method", "base"]).held_out_acc.mean()
     lost = means["baseline"] - means["incl_baseee_rehearsal"]
     figure = ", ".join(f"{base} loses {points:.2f}" for base, points in lost.items())
-    return Finding(figure, _verdict(lost.max() <= 5))
+    return Finding(figure, _verdict(lost.max() <= 5), _bases(table))
 
 
 def with_base_accuracy(table: pd.DataFrame) -> pd.DataFrame:
@@ -168,6 +178,7 @@ _PATCH_EE = _is("incl_patchee", "semi_patchee", "excl_patchee")
 _RETRAINING = _is("freezing", "base_update")
 _ABRUPT = "scenario != 'rotate'"
 _RELATED, _UNRELATED = "baseline_avg_acc > 50", "baseline_avg_acc <= 50"
+_TRANSFERRED, _RANDOM = "init == 'transfer'", "init == 'random'"
 _SHALLOW, _DEEP = "~method.str.contains('x')", "method.str.contains('x')"
 _CHOSEN = "(base == 'fc' and layer == 'fc1') or layer in ['pool1', 'p1']"
 _DROPOUT = "patch_hidden_dropout == 0.5 and patch_input_dropout == 0.25"
@@ -210,12 +221,14 @@ CLAIMS = (
           "85 against 61.5 after one batch", _estimator_leads),
     Claim("comparison", "4.6", "Estimating the patch's errors ends higher than the base's",
           "comparison", gap("final_acc", _is("incl_patchee"), _is("incl_baseee"))),
+    # On FC, the paper's own table shows next to no effect of the first weights.
     Claim("initialisation", "5", "Transferred weights win if the base stays above 50%",
-          "transfer_vs_random", gap("avg_acc", "init == 'transfer'", "init == 'random'", _RELATED)),
+          "transfer_vs_random", gap("avg_acc", _TRANSFERRED, _RANDOM, _RELATED), base="cnn"),
     Claim("initialisation", "5", "Random weights win if it does not", "transfer_vs_random",
-          gap("avg_acc", "init == 'random'", "init == 'transfer'", _UNRELATED)),
+          gap("avg_acc", _RANDOM, _TRANSFERRED, _UNRELATED), base="cnn"),
     Claim("initialisation", "5", "A pre-trained patch helps if the base stays above 50%",
-          "proposed only", gap("avg_acc", _is("incl_noee_pretrained"), _is("incl_noee"), _RELATED)),
+          "proposed only", gap("avg_acc", _is("incl_noee_pretrained"), _is("incl_noee"), _RELATED),
+          base="cnn"),
     Claim("calibration", "Tables 32-37", "incl_noee reaches the printed accuracy, to 2.5 points",
           "88.05 to 94.86 on MNIST", close_to("comparison", [*study.STREAM[:3], "method"], 2.5,
                                      f"{_is('incl_noee')} and recipe == 'paper'"), True),

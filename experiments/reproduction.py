@@ -104,13 +104,12 @@ def count(kept: list[Run]) -> str:
 
 
 def elsewhere_table(kept: list[Run]) -> str:
-    """The same claims under `tuned` and on NIST's stand-in, and on digits if on nothing larger."""
+    """The claims on the runs that do not decide them, and on digits if on nothing larger."""
     rows = []
     for claim in claims.CLAIMS:
         decided = _decided(claim, kept)[1].verdict != Verdict.NOT_RUN
-        for run, recipe, _, finding in _findings(claim, kept):
-            superseded = "digits" in run.config["data"] and decided
-            if not (superseded or (run.full_size and recipe == "paper")):
+        for run, recipe, decides, _, finding in _findings(claim, kept):
+            if not (decides or ("digits" in run.config["data"] and decided)):
                 rows.append([claim.source, claim.text, f"{run.data}, `{recipe}`", *_cells(finding)])
     return _markdown(["where", "claim", "data", *_COLUMNS], rows)
 
@@ -120,22 +119,25 @@ def _cells(finding: claims.Finding) -> list[str]:
 
 
 def _decided(claim: claims.Claim, kept: list[Run]) -> tuple[str, claims.Finding]:
-    for run, recipe, results, finding in _findings(claim, kept):
-        if run.full_size and recipe == "paper":
-            bases = "+".join(sorted(set(results.base)))
-            units = ", ".join(filter(None, [finding.units, bases]))
-            return _paper_figure(claim, results), finding._replace(units=units)
+    for _, _, decides, results, finding in _findings(claim, kept):
+        if decides:
+            return _paper_figure(claim, results), finding
     return _paper_figure(claim, None), claims.Finding("", Verdict.NOT_RUN)
 
 
 def _findings(
     claim: claims.Claim, kept: list[Run]
-) -> Iterator[tuple[Run, str, pd.DataFrame, claims.Finding]]:
+) -> Iterator[tuple[Run, str, bool, pd.DataFrame, claims.Finding]]:
+    """Each run and recipe, whether those results decide the claim, and what they say of it."""
     for run in pooled(kept, claim.study):
-        if run.full_size or not claim.needs_full_size:
-            for recipe, results in run.results.groupby("recipe", sort=False):
-                if finding := claim.measure(claims.with_base_accuracy(results)):
-                    yield run, str(recipe), results, finding
+        if claim.needs_full_size and not run.full_size:
+            continue
+        deciding = (run.results.recipe == "paper") & run.full_size
+        if claim.base:
+            deciding &= run.results.base == claim.base
+        for (recipe, decides), results in run.results.groupby(["recipe", deciding], sort=False):
+            if finding := claim.measure(claims.with_base_accuracy(results)):
+                yield run, str(recipe), bool(decides), results, finding
 
 
 def _paper_figure(claim: claims.Claim, results: pd.DataFrame | None) -> str:

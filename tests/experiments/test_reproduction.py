@@ -68,6 +68,30 @@ def test_more_seeds_of_the_same_bases_do_not_narrow_an_interval():
     assert finding(leads, base_seed=0).units == "4 seeds of one base"
 
 
+def test_units_name_only_the_networks_that_were_compared():
+    table = pd.DataFrame({"base": ["fc", "fc", "cnn"], "method": list("aba"), "avg_acc": 1.0})
+    measure = claims.gap("avg_acc", "method == 'a'", "method == 'b'")
+    two_seeds = pd.concat([table.assign(seed=0), table.assign(seed=1)])
+    assert measure(two_seeds).units == "2 seeds of one base, fc"
+
+
+def test_a_claim_about_one_network_is_decided_by_it_and_lists_the_others_apart(monkeypatch):
+    def run(base, lead):
+        kept = kept_run(f"oracle-{base}", base)
+        rows = [(method, seed, lead * (method == "a")) for method in "ab" for seed in (0, 1)]
+        scores = pd.DataFrame(rows, columns=["method", "seed", "avg_acc"])
+        return kept._replace(results=kept.results.merge(scores, how="cross"))
+
+    measure = claims.gap("avg_acc", "method == 'a'", "method == 'b'")
+    claim = claims.Claim("oracle", "5", "A wins", "no figure", measure, base="cnn")
+    monkeypatch.setattr(claims, "CLAIMS", [claim])
+    kept = [run("fc", -3), run("cnn", 1)]
+    (decided,) = reproduction.claims_table(kept).splitlines()[2:]
+    (apart,) = reproduction.elsewhere_table(kept).splitlines()[2:]
+    assert "| +1.00 ± 0.00 | 2 seeds of one base, cnn |" in decided
+    assert "| -3.00 ± 0.00 | 2 seeds of one base, fc |" in apart
+
+
 def test_fewer_batches_are_better_and_never_is_the_worst():
     assert finding([-2, -2], "recovery_batches").figure == "+2.00 ± 0.00"
     assert finding([float("inf")] * 2, "recovery_batches").figure == "-50.00 ± 0.00"
