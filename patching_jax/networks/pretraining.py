@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable
+from pathlib import Path
 
 import filelock
 import jax
@@ -25,27 +26,42 @@ _ATTEMPTS = 3
 _STEPS_TO_JUDGE = 200
 
 
-def train(network: Network, x: np.ndarray, labels: np.ndarray, epochs: int, seed: int) -> Variables:
+def train(
+    network: Network,
+    x: np.ndarray,
+    labels: np.ndarray,
+    epochs: int,
+    seed: int,
+    checkpoint: Path | None = None,
+) -> Variables:
     """Trains `network` on rows `x` `[n, ...]` and `labels` `[n]`.
 
     The paper restarts a ResNet that is stuck, but gives no criterion. Here any network restarts
     from new weights if, at the end of the first epoch after 200 steps, it is not two points better
     than always naming the largest class. The last of three attempts is kept whatever it reaches.
+
+    The file `checkpoint` is written after each epoch, and training goes on from it if it is there.
     """
     begin, run_epoch = programs(network)
     chance = np.bincount(labels).max() / len(labels)
     judged_epoch = _STEPS_TO_JUDGE * (RECIPE.minibatch or 1) // len(x)
     rows, targets = jnp.asarray(x), jnp.asarray(labels)
-    for attempt in range(_ATTEMPTS):
+    first, done, arrays = _reached(checkpoint)
+    for attempt in range(first, _ATTEMPTS):
         key = jax.random.fold_in(role_key(jax.random.key(seed), "base"), attempt)
         current = begin(role_key(key, "weights"), rows[:1])
-        for epoch in progress.track(range(epochs), "training the base"):
+        if done:
+            current = trees.restore(current, arrays)
+        for epoch in progress.track(range(done, epochs), "training the base"):
             current, accuracy = run_epoch(current, rows, targets, jax.random.fold_in(key, epoch))
             stuck = float(accuracy) < chance + 0.02
             if stuck and epoch == judged_epoch and attempt < _ATTEMPTS - 1:
                 break
+            if checkpoint:
+                state.save(checkpoint, "training", {"attempt": attempt, "done": epoch + 1}, current)
         else:
             break
+        done = 0
     return current.variables
 
 
@@ -67,8 +83,10 @@ def cached(
         with contextlib.suppress(InputError):  # A missing or damaged entry is made anew.
             template = jax.eval_shape(network.init, jax.random.key(0), x[:1])
             return trees.restore(template, state.load(path, "base").arrays)
-        variables = train(network, x, labels, epochs, seed)
+        checkpoint = path.with_suffix(".unfinished")
+        variables = train(network, x, labels, epochs, seed, checkpoint)
         state.save(path, "base", description, variables)
+        checkpoint.unlink(missing_ok=True)
     return variables
 
 
@@ -85,3 +103,12 @@ def programs(network: Network) -> tuple[Callable, Callable]:
         return training.fit(network, RECIPE, current, x, labels, jnp.ones(len(x), bool), key)
 
     return backend.jit(begin), backend.jit(run_epoch, donate_argnums=0)
+
+
+def _reached(checkpoint: Path | None) -> tuple[int, int, dict[str, np.ndarray]]:
+    """The attempt that was interrupted, the epochs that it had done, and its arrays."""
+    if checkpoint:
+        with contextlib.suppress(InputError):  # Without a sound one, training starts anew.
+            stored = state.load(checkpoint, "training")
+            return stored.meta["attempt"], stored.meta["done"], stored.arrays
+    return 0, 0, {}

@@ -99,3 +99,34 @@ def test_the_cache_is_keyed_by_all_that_determines_a_base(monkeypatch, tmp_path)
     for change in changes:
         pretraining.cached(**usual | {"seed": 0} | change)
     assert len(trained) == 2 + len(changes)
+
+
+@pytest.mark.parametrize(("stuck", "stop"), [(0, 2), (1, 1), (1, 2), (1, 3)])
+def test_an_interrupted_base_goes_on_to_the_same_weights(monkeypatch, tmp_path, stuck, stop):
+    monkeypatch.setenv("PATCHING_JAX_CACHE", str(tmp_path))
+    monkeypatch.setattr(pretraining, "_STEPS_TO_JUDGE", 4)  # The second epoch is judged.
+    begin, run_epoch = pretraining.programs(worlds.NETWORK)
+    epochs, stops, keys = [], [], []
+
+    def counted(state, x, labels, key):
+        if len(epochs) in stops:
+            stops.clear()
+            raise KeyboardInterrupt
+        epochs.append(jax.random.key_data(key).tolist())
+        keys.append(epochs[-1])
+        at_chance = epochs[-1] in keys[: 2 * stuck]  # The first attempt, whenever it is run.
+        return run_epoch(state, x, labels, key)[0], float(not at_chance)
+
+    monkeypatch.setattr(pretraining, "programs", lambda network: (begin, counted))
+    data = worlds.images(256)
+    arguments = (worlds.NETWORK, data.images, data.labels, 4, 0)
+    whole = pretraining.train(*arguments)
+
+    epochs.clear()
+    stops.append(stop)
+    with pytest.raises(KeyboardInterrupt):
+        pretraining.cached(*arguments)
+    chex.assert_trees_all_equal(pretraining.cached(*arguments), whole)
+    # Only an epoch that ends an attempt leaves no trace.
+    assert len(epochs) == 4 + 2 * stuck + (stuck and stop == 2)
+    assert not list(cache.directory("bases").glob("*.unfinished"))
