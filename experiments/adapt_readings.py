@@ -42,7 +42,7 @@ def run(values: flags.FlagValues) -> None:
     perfect = (simulator.Drift().steps - metrics.FIRST_SCORED_STEP) * table.budget
     shortfall = (perfect - results.alc) / (perfect - float(paper.alc))
     distance = abs(np.log(shortfall)) + abs(np.log(results.l95 / float(paper.l95)))
-    results = results.assign(distance=distance).sort_values("distance")
+    results = results.assign(distance=distance).sort_values("distance", kind="stable")
     rows = [
         [row.reading, *(f"{value:.2f}" for value in row[1:])]
         for row in results.head(_SHOWN).itertuples(index=False)

@@ -59,7 +59,8 @@ def sections(results: pd.DataFrame, curves: pd.DataFrame) -> Iterator[Section]:
         f"{measure}_rank": study.merit(table, measure).groupby(groups).rank(ascending=False)
         for measure in MEASURES
     }
-    mean_ranks = pd.DataFrame(ranks).groupby(table[name]).mean().sort_values("avg_acc_rank")
+    mean_ranks = pd.DataFrame(ranks).groupby(table[name]).mean()
+    mean_ranks = mean_ranks.sort_values("avg_acc_rank", kind="stable")
     mean_ranks = study.beside(mean_ranks.reset_index(), "architectures", [name])
     yield Section("table_15", "Mean rank over all streams, bases and layers.", mean_ranks)
     yield study.ranked("ranks", results, name)

@@ -6,6 +6,7 @@
   alone: the same with no reference and nothing observed.
   release: the same for an earlier version; only with --release.
   harm: points gained or lost with `trust_unlabelled` when at most the class shares change.
+  steady: points gained or lost by learning from labels when nothing changes.
   alarm: the rows until a shift is found, and false alarms.
   routing: old and new rows after 300 labels of new ones, and labels that swap.
   cost: the time of `observe` and of `partial_fit`, and memory; on the first split only.
@@ -35,6 +36,7 @@ from patching_jax.storage.cells import ARRAYS, Store
 PARTS: dict[str, tuple[Callable[..., parts.Figures], Sequence[str]]] = {
     "labels": (parts.labels, tasks.TASKS),
     "harm": (parts.harm, ("sketch", "usps", "financial")),  # Cartoons have the sketches' old rows.
+    "steady": (parts.steady, ("sketch", "usps", "financial")),
     "alarm": (parts.alarm, tasks.TASKS),
     "routing": (parts.routing, tasks.IMAGE_TASKS),
     "cost": (parts.cost, ("sketch", "usps")),

@@ -30,6 +30,7 @@ from patching_jax.errors import InputError
 
 REFERENCE_ROWS = 400
 BATCH = 50
+STEADY_LABELS = (30, 60, 100, 200)
 STREAMS, STREAM_ROWS = 20, 10_000
 
 # The method, the case and the value.
@@ -95,6 +96,14 @@ def harm(task: Task, seed: int) -> Figures:
             patcher.partial_fit(*rows.part(slice(30)))
             rows = rows.part(slice(30, None))
             yield "30 labels", case, 100 * (patcher.score(*rows) - task.base_accuracy(rows))
+
+
+def steady(task: Task, seed: int) -> Figures:
+    """Points gained over the base from labels of old rows alone, with no reference and no drift."""
+    patcher, test = task.patcher(seed), task.old.part(slice(STEADY_LABELS[-1], None))
+    for start, stop in itertools.pairwise((0, *STEADY_LABELS)):
+        patcher.partial_fit(*task.old.part(slice(start, stop)))
+        yield "labels alone", str(stop), 100 * (patcher.score(*test) - task.base_accuracy(test))
 
 
 def alarm(task: Task, seed: int) -> Figures:

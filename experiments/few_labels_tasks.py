@@ -125,7 +125,8 @@ def _sentences(data: Path) -> Arrays:
         ("new", "financial_phrasebank", SHIFTED_ROWS["financial"]),
     ]:
         table = pd.read_csv(data / "text" / f"{name}.csv.gz").sample(rows, random_state=0)
-        table = table.sort_values("text", key=lambda text: text.str.len())  # Less padding.
+        # By length, for less padding. An unstable sort would give each kind of CPU its own splits.
+        table = table.sort_values("text", key=lambda text: text.str.len(), kind="stable")
         features, probs = base.encode(table["text"].to_numpy(object))
         labels = np.array([_SENTIMENTS.index(name) for name in table["class"]])
         arrays |= {f"{part}_x": np.hstack([probs, features]), f"{part}_y": labels}

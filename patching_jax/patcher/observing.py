@@ -72,7 +72,7 @@ def typical(state: PatcherState, base: Base, rows: Rows, count: int) -> np.ndarr
     """The indices of at most `count` of the `rows` that stand for what the reference lacks."""
     encoded = encoding.encode(base, rows, state.few.beside([]))
     scores = state.few.novelty(encoded)
-    newest = np.argsort(-scores)[: max(len(scores) // 2, count)]
+    newest = np.argsort(-scores, kind="stable")[: max(len(scores) // 2, count)]
     features, weights = encoded.features[str(state.few.layer)][newest], np.ones(len(newest))
     return newest[querying.cover(features, weights, min(count, len(newest)))]
 

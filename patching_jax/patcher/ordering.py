@@ -79,7 +79,7 @@ def is_sorted(slots: np.ndarray, classes: int | None) -> bool:
     least = 0 if classes is None else _SHORT_BATCH if 2 * present > classes else _LONG_BATCH
     if rows <= least:
         return False
-    order = np.argsort(np.bincount(slots, np.arange(rows)) / counts)
+    order = np.argsort(np.bincount(slots, np.arange(rows)) / counts, kind="stable")
     in_place = np.bincount(slots, slots == order.repeat(counts[order])) / counts
     # The share of all orders of these rows that are sorted.
     chance = sum(math.lgamma(n + 1) for n in (present, *counts)) - math.lgamma(rows + 1)

@@ -1,3 +1,5 @@
+import types
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -35,6 +37,34 @@ def test_the_figures_of_a_made_up_shift(tmp_path, monkeypatch):
     run(*flags, "--parts=labels")
     with pytest.raises(SystemExit):
         run(*flags, f"--release={tmp_path}")
+
+
+def test_steady_scores_the_patcher_against_the_base_on_rows_that_it_has_not_learned():
+    x, y = rows(300, 0)
+    y = (y + 1) % 3  # The base is always wrong, and the patch learns the first 200 labels.
+    y[200:225] = (y[200:225] - 1) % 3  # Of the 100 that are scored, the base is right on 25.
+    task = Task(3, Labelled(x, y), rows(1, 1), rows(1, 2))
+    with pytest.warns(UserWarning):
+        gains = {case: value for _, case, value in few_labels_parts.steady(task, 0)}
+    assert list(gains) == ["30", "60", "100", "200"]
+    assert gains["200"] == pytest.approx(75 - 25, abs=2)
+
+
+def test_sentences_of_one_length_keep_their_order_on_any_cpu(tmp_path, monkeypatch):
+    texts = [f"{row:04}" + "." * (row % 3) for row in range(1500)]
+    table = pd.DataFrame({"text": texts, "class": "positive"})
+    (tmp_path / "text").mkdir()
+    for name in "sst2", "financial_phrasebank":
+        table.to_csv(tmp_path / "text" / f"{name}.csv.gz")
+
+    def encode(texts):
+        return np.array([[int(text[:4])] for text in texts]), np.ones((len(texts), 2))
+
+    base = types.SimpleNamespace(encode=encode)
+    monkeypatch.setattr(few_labels_tasks.pj, "from_transformers", lambda _: base)
+    drawn = table.sample(1500, random_state=0).index
+    found = few_labels_tasks._sentences(tmp_path)["new_x"][:, 2]
+    assert found.tolist() == sorted(drawn, key=lambda row: row % 3)
 
 
 def test_lame_lets_neighbours_outvote_a_doubtful_row():
