@@ -56,7 +56,6 @@ METHODS = {
     },
     "late": {
         "auto": Method(stream_methods.Patched, "lightgbm"),
-        "auto_primed": Method(stream_methods.Primed, "lightgbm"),
         "lightgbm_frozen": Method(stream_methods.Frozen, "lightgbm", seeded=False),
         **_REFITTED,
     },

@@ -111,16 +111,7 @@ class Patched(Frozen):
             self._model.partial_fit(x, y, time=x.index.to_numpy())
 
 
-class Primed(Patched):
-    """The same, but it also learns the rows that the base was fitted to, as refitting does."""
-
-    def learn(self, x: pd.DataFrame, y: np.ndarray) -> None:
-        if self._model is None:
-            super().learn(x, y)
-        super().learn(x, y)
-
-
-def adaptive_forest(stream: Stream, seed: int) -> guests.Model:
+def adaptive_forest(stream: Stream, seed: int) -> guests.River:
     """River's `ARFClassifier`, with its defaults."""
     from river import forest
 

@@ -5,7 +5,7 @@ import hashlib
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,6 @@ from patching_jax.files import rows
 from patching_jax.files.schema import Schema
 from patching_jax.files.stream import open_rows
 from patching_jax.files.table import Options
-from patching_jax.studies import guests
 from patching_jax.verdict.metrics import LEAST_PROBABILITY
 
 BATCH_SIZE = 50
@@ -95,22 +94,26 @@ def read(path: Path) -> Stream:
     return Stream(path, x, pd.Index(classes).get_indexer(whole.labels), classes)
 
 
-def follow(model: guests.Model, stream: Stream, feedback: Feedback, share: float = 1) -> np.ndarray:
+def follow(model: Any, stream: Stream, feedback: Feedback, share: float = 1) -> np.ndarray:
     """The answers of a new `model` to the batches that begin in the first `share` of `stream`.
 
-    Labels and their delays are drawn once and for all, so every method and seed gets the same.
+    The model has `predict(x)` and `learn(x, y)`. Labels and their delays are drawn once and for
+    all, so every method and seed gets the same. Those that come together come newest batch first.
     """
     random, later = np.random.default_rng(0), stream.y[stream.start :]
     given = (random.random(len(later)) < feedback.share) & (later != UNLABELLED)
     drawn = random.integers(feedback.soonest, feedback.latest + 1, len(later))
-    delays = np.where(given, drawn, guests.NEVER)
+    answered = np.arange(len(later)) // BATCH_SIZE
+    due = np.where(given, answered + drawn, -1)
     (first,) = np.nonzero(stream.y[: stream.start] != UNLABELLED)
     model.learn(stream.x.iloc[first], stream.y[first])
-    batches = [batch for batch in stream.batches if batch[0] < int(share * len(stream.y))]
-    answers = guests.follow(
-        model, stream.x.take, stream.y, batches, lambda batch, _: delays[batch - stream.start]
-    )
-    return np.concatenate(list(answers))
+    answers = []
+    for time, batch in enumerate(b for b in stream.batches if b[0] < int(share * len(stream.y))):
+        answers.append(model.predict(stream.x.take(batch)))
+        if (come := np.flatnonzero(due == time)).size:
+            come = stream.start + come[np.argsort(-answered[come], kind="stable")]
+            model.learn(stream.x.take(come), stream.y[come])
+    return np.concatenate(answers)
 
 
 def scores(

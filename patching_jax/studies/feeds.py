@@ -1,6 +1,10 @@
-"""Where a trial's batches come from: a drift of images under a trained base, or a `Stream`."""
+"""Where a trial's batches come from: a drift of images under a trained base, or a `Stream`.
 
-import abc
+A feed has the stream's `layout`, the `drift_batch` from which learners are told of a drift, and a
+`blank_base` whose weights may be zeros. Its arrays reach a compiled loop as `data`: the union of
+what all runs read (`shared`) and of what only those of one seed do (`own`).
+"""
+
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
@@ -19,6 +23,8 @@ from patching_jax.networks import architectures, pretraining
 from patching_jax.networks.network import FrozenBase, taps
 from patching_jax.studies import prequential, streams
 
+Data = dict[str, Any]
+NO_DRIFT = 2**31 - 1
 _BASES_AT_ONCE = 10
 
 
@@ -46,53 +52,7 @@ class Drift:
     held_out: int = 0
 
 
-class Feed(abc.ABC):
-    """Batches for a compiled loop, whose `data` is the pair of what `shared` and `own` gave.
-
-    Attributes:
-        layout: The stream's sizes.
-        drift_batch: The first batch of which learners are told that it has drifted.
-        blank_base: The base, though its weights may be zeros.
-    """
-
-    layout: Layout
-    drift_batch: int
-    blank_base: Any
-
-    @abc.abstractmethod
-    def shared(self, seeds: Sequence[int], raw: bool) -> Any:
-        """What the runs of all `seeds` read. With `raw`, a learner needs the rows themselves."""
-
-    def own(self, seed: int) -> Any:
-        """What only the runs of `seed` read."""
-        return None
-
-    @abc.abstractmethod
-    def blank_data(self) -> tuple:
-        """`data` that is good for tracing, and costs no training."""
-
-    def base(self, data: tuple) -> Any:
-        """The base of a run."""
-        return self.blank_base
-
-    @abc.abstractmethod
-    def batch(self, data: tuple, time: int | jax.Array) -> tuple[Inputs, jax.Array]:
-        """A batch's inputs, and its labels `[n]`."""
-
-    def probes(self, data: tuple) -> list[tuple[Inputs, jax.Array]]:
-        """Held-out rows to test on after every batch."""
-        return []
-
-    @abc.abstractmethod
-    def labels(self, seed: int) -> np.ndarray:
-        """`[batches, n]`, and -1 for padding."""
-
-    @abc.abstractmethod
-    def rows(self, seed: int, as_given: bool) -> Callable[[np.ndarray], Any]:
-        """For guests: the rows at some indices, as a table of numbers unless `as_given`."""
-
-
-class Rows(Feed):
+class Rows:
     """A `Stream`, with its own change points or others. Its base has already run."""
 
     def __init__(self, stream: streams.Stream, changes: Sequence[int] = ()) -> None:
@@ -103,29 +63,37 @@ class Rows(Feed):
         self._stream, self.blank_base = stream, stream.base
         self.drift_batch = self.layout.drift_batch or 0
 
-    def shared(self, seeds: Sequence[int], raw: bool) -> Any:
+    def shared(self, seeds: Sequence[int], raw: bool) -> Data:
+        """With `raw`, a learner needs the rows themselves."""
         inputs, labels = self._stream.batches
         if raw and inputs.raw is None:
             raise InputError("A learner needs the raw rows, which must then be numbers.")
-        return inputs if raw else inputs._replace(raw=None), labels
+        return {"batches": (inputs if raw else inputs._replace(raw=None), labels)}
 
-    def blank_data(self) -> tuple:
-        return self._stream.batches, None
+    def own(self, seed: int) -> Data:
+        return {}
 
-    def batch(self, data: tuple, time: int | jax.Array) -> tuple[Inputs, jax.Array]:
-        inputs, labels = jax.tree.map(lambda leaf: leaf[time], data[0])
+    def blank_data(self) -> Data:
+        """`data` that is good for tracing, and costs no training."""
+        return {"batches": self._stream.batches}
+
+    def batch(self, data: Data, time: Any, part: str = "batches") -> tuple[Inputs, jax.Array]:
+        """A batch's inputs, and its labels `[n]`."""
+        inputs, labels = jax.tree.map(lambda leaf: leaf[time], data[part])
         return prequential.as_inputs(inputs.raw, inputs.features, inputs.base_probs), labels
 
     def labels(self, seed: int) -> np.ndarray:
+        """`[batches, n]`, and -1 for padding."""
         return self._stream.batches[1]
 
     def rows(self, seed: int, as_given: bool) -> Callable[[np.ndarray], Any]:
+        """For guests: the rows at some indices, as a table of numbers unless `as_given`."""
         x = validation.as_rows(self._stream.x) if as_given else self._stream.numbers
         return lambda rows: getattr(x, "iloc", x)[rows]
 
 
-class Images(Feed):
-    """A scenario. Its rows are rendered, and encoded by the base, a batch at a time."""
+class Images:
+    """As `Rows`, for a scenario. Its rows are rendered and encoded a batch at a time."""
 
     def __init__(self, drift: Drift, data: ImageSet) -> None:
         self._drift, self._data = drift, data
@@ -141,9 +109,7 @@ class Images(Feed):
             )
         )
         self.layout = layout = self.stream(0).layout
-        self.drift_batch = (
-            prequential.NO_DRIFT if layout.drift_batch is None else layout.drift_batch
-        )
+        self.drift_batch = NO_DRIFT if layout.drift_batch is None else layout.drift_batch
         design = architectures.architecture(drift.base, data.family)
         network = design.network(layout.classes, drift.dtype)
         layer, self._epochs = drift.layer or design.layer, drift.epochs or design.epochs
@@ -165,31 +131,27 @@ class Images(Feed):
         variables = pretraining.cached(self.blank_base.network, x, labels, self._epochs, seed)
         return dataclasses.replace(self.blank_base, variables=variables)
 
-    def shared(self, seeds: Sequence[int], raw: bool) -> Any:
+    def shared(self, seeds: Sequence[int], raw: bool) -> Data:
         if self._drift.base_seed is not None:
-            return self._data.images, self.trained_base(self._drift.base_seed)
+            return {"images": self._data.images, "base": self.trained_base(self._drift.base_seed)}
         if not backend.on_cpu() and jax.process_count() == 1:  # A host trains only its own bases.
             for group in padding.pieces(len(seeds), _BASES_AT_ONCE):
                 runs = [self._training(seed) for seed in seeds[group]]
                 pretraining.cache_together(self.blank_base.network, runs, self._epochs)
-        return self._data.images, None
+        return {"images": self._data.images}
 
-    def own(self, seed: int) -> Any:
-        base = self.trained_base(seed) if self._drift.base_seed is None else None
-        return base, self.stream(seed).batches, self.stream(seed).probes
+    def own(self, seed: int) -> Data:
+        views = {"batches": self.stream(seed).batches, "probes": self.stream(seed).probes}
+        return views | ({"base": self.trained_base(seed)} if self._drift.base_seed is None else {})
 
-    def blank_data(self) -> tuple:
-        return (self._data.images, self.blank_base), (None, self.stream(0).batches, None)
+    def blank_data(self) -> Data:
+        batches = self.stream(0).batches
+        return {"images": self._data.images, "base": self.blank_base, "batches": batches}
 
-    def base(self, data: tuple) -> Any:
-        return data[0][1] or data[1][0]
-
-    def batch(self, data: tuple, time: int | jax.Array) -> tuple[Inputs, jax.Array]:
-        return self._encoded(data, data[1][1], time)
-
-    def probes(self, data: tuple) -> list[tuple[Inputs, jax.Array]]:
-        rows = data[1][2]
-        return [self._encoded(data, rows, i) for i in range(len(rows.label))] if rows else []
+    def batch(self, data: Data, time: Any, part: str = "batches") -> tuple[Inputs, jax.Array]:
+        rows = jax.tree.map(lambda views: views[time], data[part])
+        x = render(data["images"], rows, self.layout.rotates)
+        return prequential.as_inputs(x, *data["base"].encode(x)), rows.label
 
     def labels(self, seed: int) -> np.ndarray:
         return self.stream(seed).batches.label
@@ -208,7 +170,5 @@ class Images(Feed):
         rows = self.stream(seed).training
         return self._data.images[rows.image], rows.label, seed
 
-    def _encoded(self, data: tuple, views: Views, index: Any) -> tuple[Inputs, jax.Array]:
-        rows = jax.tree.map(lambda part: part[index], views)
-        x = render(data[0][0], rows, self.layout.rotates)
-        return prequential.as_inputs(x, *self.base(data).encode(x)), rows.label
+
+Feed = Rows | Images

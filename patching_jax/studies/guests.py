@@ -1,80 +1,49 @@
 """Learners that are not pure functions: River's, and scikit-learn's that have `partial_fit`.
 
-They cannot be compiled, so they follow a stream on the host, under the rules of `prequential`.
+They cannot be compiled, so a trial takes them through the same steps eagerly.
 """
 
-import collections
 import copy
 import inspect
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 import sklearn.base
 
+from patching_jax.core import padding
+from patching_jax.core.learner import Batch, Inputs, Learner, Prediction, route
 from patching_jax.studies import streams
-
-NEVER = -1
-
-
-class Model(Protocol):
-    """A learner under way."""
-
-    def predict(self, x: Any) -> np.ndarray:
-        """Probabilities `[n, classes]`."""
-
-    def learn(self, x: Any, y: np.ndarray) -> None:
-        """Takes the labels `[n]` that have come since the last batch; there is at least one."""
-
-
-def follow(
-    model: Model,
-    take: Callable[[np.ndarray], Any],
-    y: np.ndarray,
-    batches: Iterable[np.ndarray],
-    delays: Callable[[np.ndarray, np.ndarray], np.ndarray],
-) -> Iterator[np.ndarray]:
-    """The answers `[n, classes]` to each batch, given before any of its labels is seen.
-
-    Args:
-        model: The learner.
-        take: Gives the rows that have these indices.
-        y: `[rows]`, all labels.
-        batches: The indices of each batch.
-        delays: From a batch's indices and answers, how many batches late each label comes, or
-            `NEVER`. Labels that come together are given newest batch first.
-    """
-    waiting: dict[int, list[np.ndarray]] = collections.defaultdict(list)
-    for time, rows in enumerate(batches):
-        probs = model.predict(take(rows))
-        late = delays(rows, probs)
-        for delay in np.unique(late[late != NEVER]):
-            waiting[time + delay].insert(0, rows[late == delay])
-        if time in waiting:
-            due = np.concatenate(waiting.pop(time))
-            model.learn(take(due), y[due])
-        yield probs
+from patching_jax.studies.feeds import Feed
 
 
 class Guest(NamedTuple):
-    """A `model` of River or scikit-learn, and the `name` of its method. Each run gets a copy."""
+    """A `model` of River or scikit-learn, and the name of its one method."""
 
-    name: str
+    methods: tuple[str]
     model: Any
 
-    @property
-    def methods(self) -> tuple[str]:
-        """As for a `Learner`."""
-        return (self.name,)
+    def learner(self, feed: Feed, seed: int, delay: int) -> Learner:
+        """One run of a copy of the model, whose labels come `delay` batches late.
 
-    @property
-    def takes_dicts(self) -> bool:
-        """Whether it is River's, and takes rows as they are. The others need numbers."""
-        return hasattr(self.model, "learn_one")
+        Its state counts the batches, to find their rows in `feed`.
+        """
+        of_river, size = hasattr(self.model, "learn_one"), feed.layout.batch_size
+        model = (River if of_river else ScikitLearn)(self.model, feed.layout.classes, seed)
+        take, present = feed.rows(seed, as_given=of_river), feed.labels(seed) >= 0
 
-    def start(self, classes: int, seed: int) -> "River | ScikitLearn":
-        """A new run. The seed goes to a model that takes one and has none."""
-        return (River if self.takes_dicts else ScikitLearn)(self.model, classes, seed)
+        def predict(time: int, inputs: Inputs) -> Prediction:
+            probs = model.predict(take(time * size + np.flatnonzero(present[time])))
+            padded = jnp.asarray(padding.pad_to(probs, size)[None])
+            return route(inputs.base_probs, padded, jnp.array(True))
+
+        def update(time: int, batch: Batch, key: Any) -> tuple[int, dict]:
+            chosen, before = np.flatnonzero(batch.labelled), model.alarms
+            if chosen.size:
+                model.learn(take((time - delay) * size + chosen), np.asarray(batch.labels)[chosen])
+            return time + 1, {"alarm": model.alarms - before}
+
+        return Learner(self.methods, lambda *_: 0, predict, update)
 
 
 def as_guest(entry: Any) -> Guest | None:
@@ -84,11 +53,11 @@ def as_guest(entry: Any) -> Guest | None:
     learns = hasattr(model, "learn_one") and hasattr(model, "predict_proba_one")
     if fit := getattr(model, "partial_fit", None):
         learns = "classes" in inspect.signature(fit).parameters
-    return Guest(name, model) if learns and not inspect.isclass(model) else None
+    return Guest((name,), model) if learns and not inspect.isclass(model) else None
 
 
 class River:
-    """A River classifier as a `Model`. `alarms` counts the drifts that it has reported."""
+    """A River classifier that takes batches. `alarms` counts the drifts that it has reported."""
 
     def __init__(self, model: Any, classes: int, seed: int) -> None:
         unseeded = getattr(model, "seed", 0) is None
@@ -118,16 +87,13 @@ class River:
 
 
 class ScikitLearn:
-    """A classifier with `partial_fit` as a `Model`. Without `predict_proba`, it is certain."""
+    """A classifier with `partial_fit`. Without `predict_proba`, it is certain."""
 
     alarms = np.nan
 
     def __init__(self, model: Any, classes: int, seed: int) -> None:
-        self._model, self._classes, self._started = (
-            sklearn.base.clone(model, safe=False),
-            classes,
-            False,
-        )
+        self._model = sklearn.base.clone(model, safe=False)
+        self._classes, self._started = classes, False
         if getattr(model, "random_state", 0) is None:
             self._model.random_state = seed
 

@@ -16,8 +16,8 @@ import numpy as np
 
 from patching_jax.storage import cache
 from patching_jax.storage.cells import Cell, Tables
-from patching_jax.studies import lineup, prequential, trials
-from patching_jax.studies.trials import Outcome, Trial, Variant
+from patching_jax.studies import lineup, trials
+from patching_jax.studies.trials import Outcome, Trial
 
 
 def cell(
@@ -39,24 +39,16 @@ def cell(
 
 def _code(trial: Trial, data: trials.Data, outside: Sequence[lineup.Outside]) -> list[str]:
     """Hashes of what the `outside` learners compute, their constants included."""
-    feed = trials.feed(trial, data)
-    pure, guests = lineup.split(outside, feed.blank_base, trial.variants[0].numbers)
-
-    def first_batch(data: tuple, variant: Variant, drift: int, seed: int) -> Any:
-        base, (inputs, labels) = feed.base(data), feed.batch(data, 0)
-        learners, key = lineup.build(pure, base, variant.numbers), jax.random.key(seed)
-        found.extend(lineup.names(learners))
-        carry, protocol = prequential.start(learners, inputs, key), prequential.Protocol(drift)
-        return prequential.observe(learners, protocol, carry, inputs, labels, key)
-
-    found = [
-        _pickled(guest)
-        for variant in trial.variants
-        for guest in lineup.build(guests, feed.blank_base, variant.numbers)
-    ]
+    feed, first = trials.feed(trial, data), trial.variants[0]
+    pure, guests = lineup.split(outside, feed.blank_base, first.numbers)
+    built = (lineup.build(guests, feed.blank_base, one.numbers) for one in trial.variants)
+    found = [_pickled(guest) for group in built for guest in group]
     if pure:
-        variant = jax.tree.map(np.float32, trial.variants[0])
-        found.append(jax.jit(first_batch).lower(feed.blank_data(), variant, 0, 0).as_text())
+        found += lineup.names(lineup.build(pure, feed.blank_base, first.numbers))
+        start, step = trials.loop(trial, feed, lambda base, v: lineup.build(pure, base, v.numbers))
+        first_batch = jax.jit(lambda data, run: step(data, run, start(data, run)))
+        run = trials.Run(0, jax.tree.map(np.float32, first), {})
+        found.append(first_batch.lower(feed.blank_data(), run).as_text())
     return [cache.key(text) for text in found]
 
 

@@ -40,9 +40,9 @@ def summarise(scores: Scores, names: tuple[str, ...], drift_batch: int | None) -
         before = np.asarray(scores.base_accuracy, float)[:drift_batch].mean(0)
         recovery = recovery_batches(accuracy, before)
     in_paper = np.isin(names, methods.PAPER)
-    ranks = np.full(accuracy.shape, np.nan)
-    ranks[:, in_paper] = stats.rankdata(-accuracy[:, in_paper], axis=1)
-    all_ranks = stats.rankdata(-accuracy, axis=1)
+    errors = -accuracy.round(3)  # Two programs may round one share differently, and still tie.
+    ranks, all_ranks = np.full(errors.shape, np.nan), stats.rankdata(errors, axis=1)
+    ranks[:, in_paper] = stats.rankdata(errors[:, in_paper], axis=1)
     return pd.DataFrame(
         {
             "method": names,
@@ -58,20 +58,6 @@ def summarise(scores: Scores, names: tuple[str, ...], drift_batch: int | None) -
             "routed": after.routed.mean(0),
         }
     )
-
-
-def diagnose(scores: Scores, names: tuple[str, ...], drift_batch: int | None) -> pd.DataFrame:
-    """As `summarise`, for perfect routing (`oracle_`), the patch alone and the base estimator."""
-    views = {
-        "oracle": (scores.oracle_accuracy, ["avg_acc", "final_acc", "recovery_batches"]),
-        "patch": (scores.patch_accuracy, ["avg_acc"]),
-        "estimator": (scores.base_estimator_accuracy, ["start_acc", "final_acc"]),
-    }
-    tables = [
-        summarise(scores._replace(accuracy=values), names, drift_batch)[kept].add_prefix(f"{view}_")
-        for view, (values, kept) in views.items()
-    ]
-    return pd.concat(tables, axis=1)
 
 
 def recovery_batches(accuracy: np.ndarray, before: np.ndarray | float) -> np.ndarray:
@@ -128,8 +114,7 @@ def _by_run(table: Callable[[Outcome], pd.DataFrame]) -> Callable[[Trial, Outcom
     return whole
 
 
-@_by_run
-def results(run: Outcome) -> pd.DataFrame:
+def _results(run: Outcome) -> pd.DataFrame:
     """A row for each method and run."""
     layout, sizes = run.layout, (run.labels >= 0).sum(1)
     first = 0 if layout.drift_batch is None else layout.drift_batch + 1
@@ -144,10 +129,22 @@ def results(run: Outcome) -> pd.DataFrame:
     return table.assign(log_loss=log_loss, kappa_temporal=kappa).join(pd.DataFrame(found))
 
 
+results = _by_run(_results)
+
+
 @_by_run
-def diagnoses(run: Outcome) -> pd.DataFrame:
-    """`diagnose` for each method and run."""
-    return diagnose(run.scores, run.methods, run.layout.drift_batch).assign(method=run.methods)
+def diagnosed(run: Outcome) -> pd.DataFrame:
+    """`results`, and some for perfect routing (`oracle_`), the patch alone and the estimator."""
+    views = {
+        "oracle": (run.scores.oracle_accuracy, ["avg_acc", "final_acc", "recovery_batches"]),
+        "patch": (run.scores.patch_accuracy, ["avg_acc"]),
+        "estimator": (run.scores.base_estimator_accuracy, ["start_acc", "final_acc"]),
+    }
+    table = _results(run)
+    for view, (values, kept) in views.items():
+        seen = summarise(run.scores._replace(accuracy=values), run.methods, run.layout.drift_batch)
+        table = table.join(seen[kept].add_prefix(f"{view}_"))
+    return table
 
 
 @_by_run
@@ -181,11 +178,6 @@ def events(run: Outcome) -> pd.DataFrame:
     return pd.DataFrame(
         table | {"row": _ends(run.layout, run.labels)[batch], "event": np.take(ALARMS, kind)}
     )
-
-
-def diagnosed(trial: Trial, outcome: Outcome) -> pd.DataFrame:
-    """`results` with the columns of `diagnoses`."""
-    return results(trial, outcome).merge(diagnoses(trial, outcome))
 
 
 def _ends(layout: Layout, labels: np.ndarray) -> np.ndarray:

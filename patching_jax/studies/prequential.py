@@ -12,7 +12,6 @@ from patching_jax.core.learner import Batch, Info, Inputs, Learner, Prediction, 
 from patching_jax.networks import fast_paths
 from patching_jax.verdict.metrics import LEAST_PROBABILITY
 
-NO_DRIFT = 2**31 - 1
 ALARMS = ("drift", "return")
 
 
@@ -49,13 +48,13 @@ class Record(NamedTuple):
         scores: `[methods]`, before it was trained on.
         alarms: `[methods, 2]`, the number of each of `ALARMS`; NaN for a method that has none.
         probs: `[methods, n, c]`, the answers.
-        offered: `[n]` bool, the rows whose labels can be had.
+        probes: `[methods, concepts]`, the scores afterwards on any held-out rows.
     """
 
     scores: Scores
     alarms: Any
     probs: Any
-    offered: Any
+    probes: Any = None
 
 
 class Carry(NamedTuple):
@@ -73,10 +72,10 @@ class Protocol(NamedTuple):
     """When labels arrive. The numbers may be traced.
 
     Attributes:
-        drift_batch: The index of the batch that holds the first change point; see `NO_DRIFT`.
+        drift_batch: The index of the batch that holds the first change point.
         label_fraction: The chance that a row's label can be had.
         label_delay: How many batches late it then comes, at most the `longest_delay` of `start`.
-        label_budget: If set, a learner gets only so many labels of a batch; see `choose`.
+        label_budget: If set, a learner gets only so many labels a batch, those that it doubts most.
     """
 
     drift_batch: int | jax.Array
@@ -127,12 +126,7 @@ def observe(
     """Tests on one batch, then trains on the batch whose labels are due. `key` is the run's."""
     scores, probs = test(learners, carry.states, inputs, labels)
 
-    key = jax.random.fold_in(role_key(key, "update"), carry.time)
-    chance = (fast_paths.random_bits(role_key(key, "labels"), labels.shape) >> 8) / 2**24
-    offered = (labels >= 0) & (chance < protocol.label_fraction)
-    chosen = jnp.stack([choose(own[0], offered, protocol.label_budget) for own in probs])
-    batch = Batch(inputs, labels.astype(jnp.int32), chosen, carry.time >= protocol.drift_batch)
-    due, waiting = _exchange(carry, batch, protocol.label_delay)
+    key, due, waiting = _deliver(protocol, carry._replace(states=()), inputs, labels, probs, key)
 
     def update(learner: Learner, state: State, labelled: jax.Array) -> tuple[State, jax.Array]:
         told = due.drifted if learner.needs_change_point else None
@@ -144,19 +138,11 @@ def observe(
         return state, jnp.tile(_alarms(info), (len(learner.methods), 1))
 
     states, alarms = zip(*map(update, learners, carry.states, due.labelled), strict=True)
-    record = Record(scores, jnp.concatenate(alarms), jnp.concatenate(probs), offered)
+    record = Record(scores, jnp.concatenate(alarms), jnp.concatenate(probs))
     return Carry(states, waiting, carry.time + 1), record
 
 
 @jax.jit
-def choose(probs: jax.Array, offered: jax.Array, budget: int | jax.Array | None) -> jax.Array:
-    """The `budget` rows among those `offered` `[n]` whose two best `probs` `[n, c]` are closest."""
-    if budget is None:
-        return offered
-    best, second = jax.lax.top_k(probs, 2)[0].T
-    return offered & (jnp.where(offered, best - second, jnp.inf).argsort().argsort() < budget)
-
-
 def score(prediction: Prediction, labels: jax.Array) -> Scores:
     """The `Scores` `[m]` of `prediction` against `labels` `[n]`."""
     chex.assert_shape(prediction.probs, (None, *labels.shape, None))
@@ -191,10 +177,27 @@ def _shown_to(learner: Learner, inputs: Inputs) -> Inputs:
     return inputs if learner.needs_raw else inputs._replace(raw=None)
 
 
-def _exchange(carry: Carry, batch: Batch, delay: int | jax.Array) -> tuple[Batch, Batch | None]:
-    """Puts `batch` in the ring of waiting ones, and takes out the one that is due."""
+@jax.jit
+def _deliver(
+    protocol: Protocol, carry: Carry, inputs: Inputs, labels: jax.Array, probs: list, key: jax.Array
+) -> tuple[jax.Array, Batch, Batch | None]:
+    """This step's key, the batch whose labels are due, and the ring of those that still wait."""
+    key = jax.random.fold_in(role_key(key, "update"), carry.time)
+    chance = (fast_paths.random_bits(role_key(key, "labels"), labels.shape) >> 8) / 2**24
+    offered = (labels >= 0) & (chance < protocol.label_fraction)
+    chosen = jnp.stack([_choose(own[0], offered, protocol.label_budget) for own in probs])
+    batch = Batch(inputs, labels.astype(jnp.int32), chosen, carry.time >= protocol.drift_batch)
     if carry.waiting is None:
-        return batch, None
-    slot, due = (carry.time - jnp.array([0, delay], jnp.int32)) % len(carry.waiting.labels)
+        return key, batch, None
+    lags = jnp.array([0, protocol.label_delay], jnp.int32)
+    slot, due = (carry.time - lags) % len(carry.waiting.labels)
     waiting = jax.tree.map(lambda ring, leaf: ring.at[slot].set(leaf), carry.waiting, batch)
-    return jax.tree.map(lambda ring: ring[due], waiting), waiting
+    return key, jax.tree.map(lambda ring: ring[due], waiting), waiting
+
+
+def _choose(probs: jax.Array, offered: jax.Array, budget: int | jax.Array | None) -> jax.Array:
+    """The `budget` rows among those `offered` `[n]` whose two best `probs` `[n, c]` are closest."""
+    if budget is None:
+        return offered
+    best, second = jax.lax.top_k(probs, 2)[0].T
+    return offered & (jnp.where(offered, best - second, jnp.inf).argsort().argsort() < budget)

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,16 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from patching_jax import methods
-from patching_jax.core import padding
 from patching_jax.core.errors import InputError
-from patching_jax.core.learner import Learner, route
+from patching_jax.core.learner import Learner
 from patching_jax.datasets.images import ImageSet
 from patching_jax.datasets.stream import Layout
 from patching_jax.networks import training
-from patching_jax.patching import rivals
 from patching_jax.patching.variants import Dropout
-from patching_jax.studies import batching, feeds, guests, lineup, prequential
-from patching_jax.studies.prequential import Carry, Record, Scores
+from patching_jax.studies import batching, feeds, lineup, prequential
+from patching_jax.studies.prequential import Carry, Protocol, Record, Scores
 from patching_jax.studies.streams import Stream
 
 Data = ImageSet | Stream
@@ -60,16 +58,9 @@ class Trial(feeds.Drift):
 
 
 class Outcome(NamedTuple):
-    """What a trial recorded. All arrays but `labels` are `[variants, seeds, batches, ...]`.
+    """A trial's `labels` `[seeds, batches, n]`, and its `Record`s as `[variants, seeds, batches]`.
 
-    Attributes:
-        layout: The stream's sizes.
-        methods: The order of the methods.
-        labels: `[seeds, batches, n]`, and -1 for padding.
-        scores: `[..., methods]`, on each batch before it was trained on.
-        alarms: `[..., methods, 2]`, as in a `Record`.
-        probs: `[..., methods, n, c]` if the rows are kept.
-        probes: `[..., methods, concepts]`, on any held-out rows after each batch.
+    The `probs` are there only if the rows are kept.
     """
 
     layout: Layout
@@ -81,12 +72,12 @@ class Outcome(NamedTuple):
     probes: Any = None
 
 
-class _Run(NamedTuple):
+class Run(NamedTuple):
     """What differs between the runs of a trial."""
 
     seed: Any
     variant: Variant
-    own: Any
+    own: feeds.Data
 
 
 def feed(trial: Trial, data: Data) -> feeds.Feed:
@@ -102,39 +93,35 @@ def run(trial: Trial, data: Data | feeds.Feed, outside: Sequence[lineup.Outside]
         methods.check(trial.methods)
     pure, hosted = lineup.split(outside, base, first.numbers)
     # A bad name is refused before a base is trained.
-    compiled = _learners(trial, pure, base, first)
-    visiting = lineup.build(hosted, base, first.numbers)
-    if not (wanted := tuple(dict.fromkeys([*trial.methods, *lineup.names(compiled + visiting)]))):
+    compiled = learners(trial, pure, base, first)
+    if not (names := lineup.names(compiled + lineup.build(hosted, base, first.numbers))):
         raise InputError("Name at least one method.")
-    names = [name for learner in (compiled or [_STAND_IN]) + visiting for name in learner.methods]
-
-    pairs = list(itertools.product(trial.seeds, trial.variants))
     shared = source.shared(trial.seeds, any(learner.needs_raw for learner in compiled))
-    record, base_labels, probes = _compiled(trial, source, shared, pure, pairs)
-    found = record.scores, record.alarms, record.probs, probes
-    if hosted:
-        # A guest is slow, so runs that differ only in numbers that it does not take are one.
-        taken, done, theirs = {*LABELLING}.union(*map(lineup.parameters, hosted)), {}, []
-        for (seed, variant), *seen in zip(pairs, record.offered, base_labels, strict=True):
-            key = seed, *map((variant._asdict() | (variant.numbers or {})).get, taken - {"base"})
-            if key not in done:
-                done[key] = _hosted(trial, source, hosted, seed, variant, *seen)
-            theirs.append(done[key])
-        found = jax.tree.map(lambda ours, *runs: np.concatenate([ours, runs], 2), found, *theirs)
+    pairs = list(itertools.product(trial.seeds, trial.variants))
+    own, steps = functools.lru_cache(maxsize=1)(source.own), len(source.labels(trial.seeds[0]))
 
-    def arranged(leaf: np.ndarray) -> np.ndarray:
-        leaf = leaf[:, :, [names.index(name) for name in wanted]]
+    def make_run(index: int) -> Run:
+        seed, variant = pairs[index]
+        return Run(np.uint32(seed), jax.tree.map(np.float32, variant), own(seed))
+
+    records = []  # Each is `[runs, batches, methods, ...]`.
+    if compiled:
+        start, step = loop(trial, source, functools.partial(learners, trial, pure))
+        records.append(batching.map_streams(start, step, shared, make_run, len(pairs), steps))
+    if hosted:
+        records.append(_host(trial, source, shared, hosted, pairs, make_run))
+    wanted = tuple(dict.fromkeys([*trial.methods, *names]))
+
+    def arranged(*parts: np.ndarray) -> np.ndarray:
+        leaf = np.concatenate(parts, 2)[:, :, [names.index(name) for name in wanted]]
         return leaf.reshape(len(trial.seeds), -1, *leaf.shape[1:]).swapaxes(0, 1)
 
     labels = np.stack([source.labels(seed) for seed in trial.seeds])
-    return Outcome(source.layout, wanted, labels, *jax.tree.map(arranged, found))
+    return Outcome(source.layout, wanted, labels, *jax.tree.map(arranged, *records))
 
 
-# Guests get their labels from the compiled loop, which needs a learner.
-_STAND_IN = rivals.baseline()._replace(methods=("",))
-
-
-def _learners(trial: Trial, pure: Sequence[Any], base: Any, variant: Variant) -> list[Learner]:
+def learners(trial: Trial, pure: Sequence[Any], base: Any, variant: Variant) -> list[Learner]:
+    """Those that serve the methods of `trial`, and those of the user's that are `pure`."""
     # Methods that choose their own labels cannot share a state.
     apart = variant.label_budget is not None
     groups = [(name,) for name in trial.methods] if apart else filter(None, [trial.methods])
@@ -142,75 +129,58 @@ def _learners(trial: Trial, pure: Sequence[Any], base: Any, variant: Variant) ->
     return [*itertools.chain(*named), *lineup.build(pure, base, variant.numbers)]
 
 
-def _compiled(
-    trial: Trial, source: feeds.Feed, shared: Any, pure: Sequence[Any], pairs: list[tuple]
-) -> tuple[Record, np.ndarray, Scores | None]:
-    """Each batch's record, the base's labels and the probes' scores, as `[runs, batches, ...]`."""
+def loop(
+    trial: Trial, source: feeds.Feed, make: Callable[[Any, Variant], list[Learner]]
+) -> tuple[Callable, Callable]:
+    """The `start` and `step` of `batching.map_streams`, for the learners `make(base, variant)`."""
     longest = int(max(variant.label_delay for variant in trial.variants))
+    fetch = jax.jit(source.batch, static_argnums=2)
 
-    def learners(data: tuple, run: _Run) -> list[Learner]:
-        return _learners(trial, pure, source.base(data), run.variant) or [_STAND_IN]
+    def start(shared: feeds.Data, run: Run) -> tuple[Carry, list]:
+        data, key = shared | run.own, jax.random.key(run.seed)
+        found = make(data.get("base", source.blank_base), run.variant)
+        concepts = range(len(source.layout.probed) if data.get("probes") else 0)
+        probes = [fetch(data, concept, "probes") for concept in concepts]
+        return prequential.start(found, fetch(data, 0)[0], key, longest), probes
 
-    def start(shared: Any, run: _Run) -> tuple[Carry, list]:
-        data, key = (shared, run.own), jax.random.key(run.seed)
-        carry = prequential.start(learners(data, run), source.batch(data, 0)[0], key, longest)
-        return carry, source.probes(data)
-
-    def step(shared: Any, run: _Run, state: tuple[Carry, list]) -> tuple:
-        (carry, probes), data, given = state, (shared, run.own), run.variant
-        found, (inputs, labels) = learners(data, run), source.batch(data, carry.time)
-        protocol = prequential.Protocol(
-            source.drift_batch, given.label_fraction, given.label_delay, given.label_budget
-        )
-        key = jax.random.key(run.seed)
+    def step(shared: feeds.Data, run: Run, state: tuple[Carry, list]) -> tuple:
+        (carry, probes), data, key = state, shared | run.own, jax.random.key(run.seed)
+        found = make(data.get("base", source.blank_base), run.variant)
+        protocol = Protocol(source.drift_batch, *(getattr(run.variant, name) for name in LABELLING))
+        inputs, labels = fetch(data, carry.time)
         carry, record = prequential.observe(found, protocol, carry, inputs, labels, key)
-        probed = [prequential.test(found, carry.states, *probe)[0] for probe in probes]
-        return (carry, probes), (
-            record if trial.keep_rows else record._replace(probs=None),
-            inputs.base_probs.argmax(-1),
-            jax.tree.map(lambda *parts: jnp.stack(parts, -1), *probed) if probed else None,
-        )
+        if probed := [prequential.test(found, carry.states, *probe)[0] for probe in probes]:
+            record = record._replace(probes=jax.tree.map(lambda *x: jnp.stack(x, -1), *probed))
+        return (carry, probes), record if trial.keep_rows else record._replace(probs=None)
 
-    own = functools.lru_cache(maxsize=1)(source.own)
-
-    def make_run(index: int) -> _Run:
-        seed, variant = pairs[index]
-        return _Run(np.uint32(seed), jax.tree.map(np.float32, variant), own(seed))
-
-    steps = len(source.labels(trial.seeds[0]))
-    return batching.map_streams(start, step, shared, make_run, len(pairs), steps)
+    return start, step
 
 
-def _hosted(
+def _host(
     trial: Trial,
     source: feeds.Feed,
+    shared: feeds.Data,
     hosted: Sequence[Any],
-    seed: int,
-    variant: Variant,
-    offered: np.ndarray,
-    base_labels: np.ndarray,
-) -> tuple:
-    """As in an `Outcome`, for the guests of one run. The arrays are `[batches, n]`."""
-    labels, classes = source.labels(seed), source.layout.classes
-    (present,) = np.nonzero(labels.ravel() >= 0)
-    batches = [present[piece] for piece in padding.pieces(len(present), labels.shape[1])]
+    pairs: Sequence[tuple[int, Variant]],
+    make_run: Callable[[int], Run],
+) -> Record:
+    """The guests' records. They are slow, so runs that differ in nothing that they take are one."""
+    taken, shared = {*LABELLING}.union(*map(lineup.parameters, hosted)), jax.device_put(shared)
 
-    def delays(rows: np.ndarray, probs: np.ndarray) -> np.ndarray:
-        chosen = prequential.choose(probs, offered.ravel()[rows], variant.label_budget)
-        return np.where(chosen, int(variant.label_delay), guests.NEVER)
+    def follow(seed: int, variant: Variant, run: Run) -> Record:
+        guests = lineup.build(hosted, source.blank_base, variant.numbers)
+        found = [guest.learner(source, seed, int(variant.label_delay)) for guest in guests]
+        start, step = loop(trial, source, lambda *_: found)
+        state, records = start(shared, run), []
+        for _ in source.labels(seed):
+            state, record = step(shared, run, state)
+            records.append(jax.device_get(record))
+        return jax.tree.map(lambda *batches: np.stack(batches), *records)
 
-    found = lineup.build(hosted, source.blank_base, variant.numbers)
-    probs = np.zeros((len(labels), len(found), labels.shape[1], classes), np.float32)
-    totals = np.zeros((*probs.shape[:2], len(prequential.ALARMS)), np.float32)
-    for index, guest in enumerate(found):
-        model, take = guest.start(classes, seed), source.rows(seed, guest.takes_dicts)
-        for time, answers in enumerate(guests.follow(model, take, labels.ravel(), batches, delays)):
-            probs[time, index, : len(answers)] = answers
-            totals[time, index] = model.alarms * np.array([1, 0])
-
-    def score(probs: jax.Array, base_labels: jax.Array, labels: jax.Array) -> Scores:
-        base_probs = jax.nn.one_hot(base_labels, classes)
-        return prequential.score(route(base_probs, probs, jnp.array(True)), labels)
-
-    scores = jax.jit(jax.vmap(score))(probs, base_labels, labels)
-    return scores, np.diff(totals, axis=0, prepend=0), probs if trial.keep_rows else None, None
+    done, runs = {}, []
+    for index, (seed, variant) in enumerate(pairs):
+        key = seed, *map((variant._asdict() | (variant.numbers or {})).get, taken - {"base"})
+        if key not in done:
+            done[key] = follow(seed, variant, jax.device_put(make_run(index)))
+        runs.append(done[key])
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *runs)

@@ -33,6 +33,11 @@ def test_the_five_metrics_on_a_stream_worked_out_by_hand():
     np.testing.assert_allclose(table.final_rank_all, [3, 1.7, 1.3])
 
 
+def test_equal_shares_tie_whatever_their_last_digit():
+    table = metrics.summarise(scores([[58, 57.999996]]), ("baseline", "guest"), None)
+    assert list(table.final_rank_all) == [1.5, 1.5]
+
+
 def test_without_a_drift_everything_is_scored_and_nothing_recovers():
     table = metrics.summarise(scores([[10], [20]]), ("auto",), None)
     assert table.avg_acc[0] == 15
