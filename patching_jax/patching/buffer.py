@@ -11,7 +11,7 @@ CAPACITY = 4096
 
 
 class Buffer(NamedTuple):
-    """Features `[capacity, d]` and targets `[capacity]`, how many are filled, and the next slot."""
+    """Features `[capacity, ...]` and targets `[capacity]`, the number filled, and the next slot."""
 
     features: jax.Array
     targets: jax.Array
@@ -19,14 +19,14 @@ class Buffer(NamedTuple):
     cursor: jax.Array
 
 
-def empty(width: int, capacity: int = CAPACITY) -> Buffer:
-    """A buffer for rows of `width` features."""
+def empty(shape: tuple[int, ...], capacity: int = CAPACITY) -> Buffer:
+    """A buffer for rows of this `shape`."""
     targets = jnp.zeros(capacity, jnp.int32)
-    return Buffer(jnp.zeros((capacity, width)), targets, jnp.int32(0), jnp.int32(0))
+    return Buffer(jnp.zeros((capacity, *shape)), targets, jnp.int32(0), jnp.int32(0))
 
 
 def add(buffer: Buffer, features: jax.Array, targets: jax.Array, mask: jax.Array) -> Buffer:
-    """Stores the rows of `features` `[n, d]` and `targets` `[n]` that `mask` `[n]` chooses."""
+    """Stores the rows of `features` `[n, ...]` and `targets` `[n]` that `mask` `[n]` chooses."""
     capacity, count = len(buffer.targets), mask.sum()
     rank = jnp.cumsum(mask) - 1
     kept = mask & (rank >= count - capacity)

@@ -13,7 +13,7 @@ from patching_jax.networks import training
 from patching_jax.networks.network import SOFTMAX, FrozenBase, Network, Variables, after
 from patching_jax.networks.training import Recipe, TrainState
 from patching_jax.patching import buffer
-from patching_jax.patching.tuning import tuning
+from patching_jax.patching.tuning import Tunable
 
 RETRAINING = ("freezing", "freezing_random", "base_update", "replay")
 
@@ -59,42 +59,40 @@ def retraining(method: str, base: Any, *, recipe: str | Recipe = "tuned") -> Lea
         recipe: How the layers learn.
     """
     check_choice("retraining method", method, RETRAINING)
-    schedule = training.find_recipe(recipe)
-    if isinstance(base, FlaxBase) and method in ("freezing", "base_update"):
-        return tuning(method, base, schedule)
-    if not isinstance(base, FrozenBase):
+    schedule, whole = training.find_recipe(recipe), method == "base_update"
+    network: Any
+    if own := isinstance(base, FlaxBase) and method in ("freezing", "base_update"):
+        network = Tunable(base)
+    elif not isinstance(base, FrozenBase):
         raise InputError(
             f"{method} trains the base's own weights, and cannot train a {type(base).__name__}. "
             "A scenario's base can be trained, and for freezing and base_update one from from_flax."
         )
-    whole = method == "base_update"
-    if base.layer == SOFTMAX and not whole:
+    elif base.layer == SOFTMAX and not whole:
         raise InputError(f"No layer follows the softmax, so {method} has nothing to train.")
-    network = base.network if whole else after(base.network, base.layer)
-    maps = base.map_shape
-
-    def shape_rows(x: jax.Array) -> jax.Array:
-        return x if whole else x.reshape(-1, *maps)
+    else:
+        network = base.network if whole else after(base.network, base.layer)
+    raw = whole or own
 
     def rows(inputs: Inputs) -> jax.Array:
-        return jnp.asarray(inputs.raw) if whole else inputs.features
+        return jnp.asarray(inputs.raw) if raw else inputs.features.reshape(-1, *base.map_shape)
 
     def init(key: jax.Array, example: Inputs) -> RetrainingState:
-        variables: Variables
-        if method == "freezing_random":
-            variables = network.init(role_key(key, method), shape_rows(rows(example)[:1]))
+        if own:
+            variables = network.init(rows(example), whole)
+        elif method == "freezing_random":
+            variables = network.init(role_key(key, method), rows(example)[:1])
         else:
             variables = _copy_layers(base.variables, network)
-        replay = buffer.empty(example.features.shape[1]) if method == "replay" else None
+        replay = buffer.empty(base.map_shape) if method == "replay" else None
         return RetrainingState(training.start(schedule, variables), jnp.array(False), replay)
 
     def predict(state: RetrainingState, inputs: Inputs) -> Prediction:
         def answer() -> jax.Array:
-            if whole:
-                updated = dataclasses.replace(base, variables=state.trained.variables)
-                return updated.encode(rows(inputs))[1]
-            x = shape_rows(rows(inputs))
-            return training.probabilities(network, state.trained.variables, x)
+            variables = state.trained.variables
+            if whole and not own:  # The base's own way is the faster on a CPU.
+                return dataclasses.replace(base, variables=variables).encode(rows(inputs))[1]
+            return training.probabilities(network, variables, rows(inputs))
 
         probs = jax.lax.cond(state.started, answer, lambda: inputs.base_probs)
         return route(inputs.base_probs, probs[None], state.started)
@@ -104,17 +102,12 @@ def retraining(method: str, base: Any, *, recipe: str | Recipe = "tuned") -> Lea
         usable = batch.labelled & jnp.asarray(batch.drifted)
         data, replay = (rows(batch.inputs), batch.labels, usable), state.replay
         if replay is not None:
-            data, replay = (
-                buffer.mix(replay, *data, role_key(key, "recall")),
-                buffer.add(replay, *data),
-            )
-        x, labels, mask = data
-        trained, _ = training.fit(
-            network, schedule, state.trained, shape_rows(x), labels, mask, key
-        )
+            recall = role_key(key, "recall")
+            data, replay = buffer.mix(replay, *data, recall), buffer.add(replay, *data)
+        trained, _ = training.fit(network, schedule, state.trained, *data, key)
         return RetrainingState(trained, state.started | usable.any(), replay), ()
 
-    return Learner((method,), init, predict, update, needs_raw=whole, needs_change_point=True)
+    return Learner((method,), init, predict, update, needs_raw=raw, needs_change_point=True)
 
 
 def _copy_layers(variables: Variables, network: Network) -> Variables:

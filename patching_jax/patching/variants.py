@@ -133,7 +133,7 @@ def _init(design: _Design, key: jax.Array, example: Inputs) -> PatchingState:
         dict(estimators) if rehearses else estimators,  # That one trains apart, on more rows.
         started=jnp.array(False),
         watch=proposals.start(),
-        rehearsal=buffer.empty(features.shape[1]) if rehearses else None,
+        rehearsal=buffer.empty(features.shape[1:]) if rehearses else None,
         arbiters={v.patch: arbiter.start(classes) for v in variants if v.arbitrated},
     )
 

@@ -90,7 +90,7 @@ def test_the_base_check_wants_nine_tenths_of_the_old_accuracy():
 
 @given(st.lists(st.lists(st.booleans(), min_size=6, max_size=6), max_size=4))
 def test_the_buffer_holds_the_latest_chosen_rows_and_mixes_one_to_one(masks):
-    ring, kept = buffer.empty(width=1, capacity=4), []
+    ring, kept = buffer.empty((1,), capacity=4), []
     for step, mask in enumerate(map(np.array, masks)):
         rows = np.arange(6) + 6 * step
         x, y, mixed = jax.jit(buffer.mix)(ring, rows[:, None] * 1.0, rows, mask, jax.random.key(0))
