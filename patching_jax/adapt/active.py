@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from patching_jax.adapt import linear, simulator
+from patching_jax.adapt import simulator
 from patching_jax.adapt.methods import ActiveLearner
 from patching_jax.core.learner import role_key
 
@@ -58,7 +58,7 @@ def pool_size(rows: int) -> int:
     return rows - rows // 3
 
 
-@linear.full_precision
+@jax.default_matmul_precision("highest")
 def draw_world(drift: simulator.Drift, rows: jax.Array, origin: jax.Array, key: jax.Array) -> World:
     """Splits `rows` `[rows, p]` and labels them under a drift of their boundary `origin` `[p]`."""
     shuffled = jax.random.permutation(role_key(key, "split"), rows)
@@ -74,7 +74,7 @@ def draw_world(drift: simulator.Drift, rows: jax.Array, origin: jax.Array, key: 
     return World(pool.T, held_out, boundaries, signs, first, priority, scores > 0)
 
 
-@linear.full_precision
+@jax.default_matmul_precision("highest")
 def run(learner: ActiveLearner, world: World, budget: int, random: bool = False) -> Trace:
     """Runs `learner` with `budget` queries a step, which it picks itself unless `random`."""
     steps, p = world.boundaries.shape

@@ -9,11 +9,11 @@ from typing import Any, Self
 
 import jax
 import numpy as np
-import pandas as pd
 
-from patching_jax.adapt import likelihood, motion, online, selection
+from patching_jax.adapt import likelihood, motion, selection
 from patching_jax.adapt.clock import Clock
-from patching_jax.adapt.learned import MODELS, TRACKERS, Learned
+from patching_jax.adapt.learned import Learned
+from patching_jax.adapt.online import MODELS
 from patching_jax.adapt.standardiser import Standardiser
 from patching_jax.core import concurrency, validation
 from patching_jax.core.classes import check_labels, to_slots
@@ -73,7 +73,9 @@ class BoundaryTracker:
             return self
         learned, call = self._learned, (features, labels, times, dated, layout)
         if learned and times.min() < learned.clock.latest:
-            self._learned = _fit_earlier(learned, times, lambda past: self._fit(past, *call))
+            learned, note = learned.turn_back(times, lambda past: self._fit(past, *call))
+            warnings.warn(note, stacklevel=4)
+            self._learned = learned
         else:
             self._learned = self._fit(learned, *call)
         return self
@@ -109,7 +111,7 @@ class BoundaryTracker:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the tracker to the file `path`, atomically."""
         meta: dict[str, Any] = {"method": self._method, "seed": self._seed}
-        learned, arrays = self._learned.stored(self._method) if self._learned else ({}, {})
+        learned, arrays = self._learned.stored() if self._learned else ({}, {})
         meta |= {"max_dims": self._max_dims, **learned}
         self._origin = state.save_after(self._origin, Path(path), _KIND, meta, arrays)
 
@@ -122,7 +124,7 @@ class BoundaryTracker:
         loaded = cls(meta["method"], meta["seed"], meta["max_dims"])
         loaded._origin = origin
         if arrays:
-            loaded._learned = Learned.restore(loaded._method, meta, arrays)
+            loaded._learned = Learned.restore(MODELS[loaded._method], meta, arrays)
         return loaded
 
     def _fit(
@@ -143,11 +145,8 @@ class BoundaryTracker:
         learned = learned._replace(layout=layout, classes=classes)
         # A filter that meets one class after the other would take that for drift.
         shuffled = self._generator(learned).permutation(len(features))
-        for group in _by_time(times, shuffled):
-            learned = learned.heading_for(float(times[group[0]]))
-            for start in range(0, len(group), online.BLOCK):
-                rows = group[start : start + online.BLOCK]
-                learned = _learn(learned, features[rows], slots[rows], float(times[rows[0]]))
+        for rows in _by_time(times, shuffled):
+            learned = learned.learn(features[rows], slots[rows], float(times[rows[0]]))
         return learned
 
     def _probabilities(self, learned: Learned | None, x: Any, time: Any) -> np.ndarray:
@@ -174,7 +173,7 @@ class BoundaryTracker:
         times, _ = self._check_times(time, len(features), optional=True)
         answers = np.zeros((len(features), *shape))
         for rows in _by_time(times, np.arange(len(features))):
-            elapsed = _steps(learned.clock.steps_to(float(times[rows[0]])))
+            elapsed = learned.clock.steps_to(float(times[rows[0]]))
             answers[rows] = question(learned.scale, features[rows], elapsed)
         return answers
 
@@ -195,7 +194,7 @@ class BoundaryTracker:
     def _check_size(self, parameters: int, classes: int) -> None:
         cells = likelihood.scores_for(classes) * (len(motion.PLACE) * parameters) ** 2
         size = 4 * len(motion.MOTIONS) * cells
-        if self._method in TRACKERS and size > _MAX_BYTES:
+        if self._method.startswith("tracker") and size > _MAX_BYTES:
             fits = int(parameters * (_MAX_BYTES / size) ** 0.5) - 1
             raise InputError(
                 f"{classes} classes in {parameters - 1} dimensions need {size / 2**30:.1f} GiB. "
@@ -207,50 +206,10 @@ class BoundaryTracker:
         return np.random.default_rng([self._seed, rows])
 
 
-def _fit_earlier(learned: Learned, times: np.ndarray, fit: Callable[[Learned], Learned]) -> Learned:
-    """What `learned` becomes by `fit`, on rows of which some are older than its latest time."""
-    leap, inside = learned.leap, learned.in_gap(times)
-    now, latest = (_show(one, learned.dated) for one in (times.min(), learned.clock.latest))
-    slip = f"Took the time {latest} for a slip, as {now} follows it"
-    mostly_inside = inside[times.argmin()] and inside.mean() > 0.5
-    if earlier := learned.redated(float(times.min())):
-        result, note = fit(earlier), f"{slip}."
-    elif leap and mostly_inside and learned.is_outweighed(int(inside.sum())):
-        result, note = fit(leap.before), f"{slip}, and dropped the labels since that leap."
-    elif leap and inside.all():
-        doubted = leap._replace(before=fit(leap.before), doubts=(*leap.doubts, len(times)))
-        result = learned._replace(leap=doubted)
-        note = f"Set aside the rows from {now}. They count only if {latest} proves to be a slip."
-    else:
-        raise InputError(
-            f"The time {now} is before the latest one learned, {latest}. "
-            "Give labels in the order of their times."
-        )
-    warnings.warn(note, stacklevel=5)
-    return result
-
-
-def _learn(learned: Learned, x: np.ndarray, labels: np.ndarray, time: float) -> Learned:
-    before, clock = learned.clock, learned.clock.at(time, len(x))
-    elapsed = _steps(-clock.steps_to(before.latest))
-    stretch = clock.step() / before.step() if before.gaps else 1.0
-    scale, change = learned.scale.update(x)
-    block = online.Block(x, labels, len(learned.classes), scale, change, elapsed, stretch)
-    return learned._replace(clock=clock, scale=scale, model=learned.model.learn(block))
-
-
-def _steps(elapsed: float) -> float:
-    return float(np.clip(elapsed, -online.MAX_STEPS, online.MAX_STEPS))
-
-
 def _by_time(times: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
     """`rows` in groups of equal time, oldest first, each in the order given."""
     rows = rows[np.argsort(times[rows], kind="stable")]
     return np.split(rows, np.flatnonzero(np.diff(times[rows])) + 1) if len(rows) else []
-
-
-def _show(time: float, dated: bool) -> str:
-    return str(pd.Timestamp(time, unit="s", tz="UTC") if dated else float(time))
 
 
 def _check_whole(what: str, value: Any, least: int) -> int:

@@ -6,7 +6,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from patching_jax.adapt import linear, solvers
+from patching_jax.adapt import solvers
 
 CLASSIFIERS = ("logistic", "svm")
 
@@ -44,7 +44,7 @@ def cold_start(boundary: jax.Array, rows: int) -> Fit:
     return Fit(boundary, jnp.zeros(rows + len(boundary)))
 
 
-@linear.full_precision
+@jax.default_matmul_precision("highest")
 def fit(
     classifier: str,
     rows: jax.Array,

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+MAX_STEPS = 1e6  # Further away than this is all the same, and must fit in float32.
 _WINDOW = 256
 _LABELS_A_STEP = 10  # Rows that arrive one by one make up a step together.
 
@@ -24,7 +25,8 @@ class Clock(NamedTuple):
         """The typical steps from the latest time to `time`; one, if no gap has been seen yet."""
         if time == self.latest:
             return 0.0
-        return (time - self.latest) / self.step() if self.gaps else 1.0
+        steps = (time - self.latest) / self.step() if self.gaps else 1.0
+        return min(max(float(steps), -MAX_STEPS), MAX_STEPS)
 
     def at(self, time: float, labels: int) -> "Clock":
         """The clock once `labels` labels have arrived at `time`, the latest time or a later one."""

@@ -10,12 +10,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from patching_jax.adapt import linear, predictor
+from patching_jax.adapt import predictor
 
 PERIODS = (float("inf"), 6.0, 8.0, 10.0, 13.0, 17.0)
 FIRST_STEP = 3  # Three terms need three past steps.
 _MEMORY = 0.7
-_HANDICAP = 1.2  # Anything else must do this much better than the line.
+# Anything else must do this much better than the line, and more so while its record is short.
+_HANDICAP, _SHORT_RECORD = 1.2, 2.0
 
 
 class Curves(NamedTuple):
@@ -31,9 +32,10 @@ class Curves(NamedTuple):
     forecasts: jax.Array
     losses: jax.Array
 
-    def best(self) -> jax.Array:
-        """The forecast `[p]` with the best record."""
-        return self.forecasts[self.losses.at[1:].multiply(_HANDICAP).argmin()]
+    def best(self, step: jax.Array | int) -> jax.Array:
+        """The forecast `[p]` with the best record before `step`."""
+        handicap = _HANDICAP + _SHORT_RECORD / jnp.maximum(step - FIRST_STEP, 1)
+        return self.forecasts[self.losses.at[1:].multiply(handicap).argmin()]
 
 
 def start(p: int) -> Curves:
@@ -49,7 +51,7 @@ def basis(times: jax.Array, period: jax.Array | float) -> jax.Array:
     return jnp.stack([jnp.ones_like(times), times * jnp.sinc(2 * cycles), bend], -1)
 
 
-@linear.full_precision
+@jax.default_matmul_precision("highest")
 def forecast(
     curves: Curves,
     rows: jax.Array,
@@ -78,7 +80,7 @@ def forecast(
     return curves._replace(terms=terms, forecasts=jnp.vstack([others, ahead]))
 
 
-@linear.full_precision
+@jax.default_matmul_precision("highest")
 def judge(curves: Curves, rows: jax.Array, signs: jax.Array) -> Curves:
     """Adds how far the step's `rows` `[n, p]` lay on the wrong side of each forecast.
 

@@ -97,7 +97,7 @@ def transfer(
             return memory._replace(line=line), line.at(step)
         others, lambdas = jnp.stack([line.at(step), memory.previous]), (penalty, on_velocity)
         curved = curves.forecast(memory.curved, rows, signs, times, lambdas, step, others)
-        return memory._replace(line=line, curved=curved), curved.best()
+        return memory._replace(line=line, curved=curved), curved.best(step)
 
     def begin(memory: _History, step: jax.Array) -> tuple[_History, _Transfer]:
         prior = memory.previous

@@ -5,13 +5,14 @@ coordinates of a `Standardiser`, and `elapsed` counts typical steps since the la
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from patching_jax.adapt import classifiers, likelihood, linear, predictor, selection, tracker
+from patching_jax.adapt import classifiers, likelihood, predictor, selection, tracker
+from patching_jax.adapt.clock import MAX_STEPS
 from patching_jax.adapt.standardiser import Change, Standardiser
 from patching_jax.core.padding import capacity, pad_rows, pad_to, pieces
 
@@ -23,8 +24,6 @@ _SIZES = 32, BLOCK
 _TRANSFER_PENALTY = 1.0
 _PREDICTOR_PENALTY = 0.1
 _WARMUP = 4
-
-MAX_STEPS = 1e6  # Further away than this is all the same, and must fit in float32.
 
 
 class Block(NamedTuple):
@@ -165,6 +164,13 @@ class Transferring(Projecting):
         return self.boundaries
 
 
+MODELS: dict[str, Any] = {
+    "tracker": Tracking,
+    "tracker_still": Standing,
+    "adapt": Projecting,
+    "baseline": Transferring,
+}
+
 _halt = jax.jit(tracker.halt)
 _init = jax.jit(tracker.init, static_argnums=(0, 1))
 _add_classes = jax.jit(tracker.add_classes, static_argnums=1)
@@ -185,7 +191,7 @@ def _learn(
 
 
 @jax.jit
-@linear.full_precision
+@jax.default_matmul_precision("highest")
 def _acquisition(belief: tracker.Belief, rows: jax.Array) -> jax.Array:
     mean, covariance, noise = tracker.consensus(belief)
     scores, variances = rows @ mean.T, jnp.einsum("kpq,nq,np->nk", covariance, rows, rows)

@@ -6,7 +6,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from patching_jax.adapt import linear, solvers
+from patching_jax.adapt import solvers
 
 # Equation 1 leaves intercepts free. This share of the penalty keeps them finite with one class.
 _INTERCEPT_SHARE = 1e-5
@@ -23,7 +23,7 @@ class Line(NamedTuple):
         return self.origin + time * self.velocity
 
 
-@linear.full_precision
+@jax.default_matmul_precision("highest")
 def fit(
     rows: jax.Array,
     signs: jax.Array,

@@ -17,7 +17,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from patching_jax.adapt import likelihood, linear, motion
+from patching_jax.adapt import likelihood, motion
 from patching_jax.adapt.motion import PLACE, Motion
 
 _SWITCH_RATE = 0.02  # Per step: how soon a discarded hypothesis can come back.
@@ -81,7 +81,7 @@ def init(parameters: int, classes: int = 2) -> State:
     )
 
 
-@linear.full_precision
+@jax.default_matmul_precision("highest")
 def advance(state: State, elapsed: jax.Array | float, stretch: jax.Array | float = 1.0) -> State:
     """The state `elapsed` steps later, if a step now lasts `stretch` times as long as it did."""
     elapsed = jnp.clip(elapsed, -_MAX_ELAPSED, _MAX_ELAPSED)
@@ -107,7 +107,7 @@ def current(state: State) -> Belief:
     return Belief(mean, prior, shift, shrink, prior, state.log_weights, state.noise, state.deficit)
 
 
-@linear.full_precision
+@jax.default_matmul_precision("highest")
 def observe(belief: Belief, row: jax.Array, label: jax.Array) -> Belief:
     """The belief after seeing that `row` `[p]` has the class `label`."""
     chex.assert_shape([row, label], [belief.mean.shape[-1:], ()])
@@ -141,7 +141,7 @@ def observe(belief: Belief, row: jax.Array, label: jax.Array) -> Belief:
     )
 
 
-@linear.full_precision
+@jax.default_matmul_precision("highest")
 def absorb(state: State, belief: Belief) -> State:
     """`state` with the labels that `belief`, which began as `current(state)`, has observed."""
     cross = state.covariance[..., 0, :]
@@ -163,7 +163,7 @@ def absorb(state: State, belief: Belief) -> State:
     )
 
 
-@linear.full_precision
+@jax.default_matmul_precision("highest")
 def consensus(belief: Belief) -> tuple[jax.Array, jax.Array, jax.Array]:
     """One Gaussian for all hypotheses: mean `[k, p]`, covariance `[k, p, p]`, noise variance."""
     weights = jnp.exp(belief.log_weights)
@@ -172,7 +172,7 @@ def consensus(belief: Belief) -> tuple[jax.Array, jax.Array, jax.Array]:
     return mean, covariance, jnp.exp(weights @ belief.noise @ jnp.log(likelihood.NOISE_VARIANCE))
 
 
-@linear.full_precision
+@jax.default_matmul_precision("highest")
 def probabilities(belief: Belief, rows: jax.Array) -> jax.Array:
     """The probability `[n, classes]` of each class for `rows` `[n, p]`, over all hypotheses."""
     chex.assert_shape(rows, (None, belief.mean.shape[-1]))
@@ -201,7 +201,7 @@ def add_classes(state: State, classes: int) -> State:
     )
 
 
-@linear.full_precision
+@jax.default_matmul_precision("highest")
 def change_coordinates(state: State, matrix: jax.Array, unseen: jax.Array) -> State:
     """`state` with each boundary times `matrix` `[p, p]`; `unseen` projects on new directions."""
     covariance = jnp.einsum("ip,hkapbq,jq->hkaibj", matrix, state.covariance, matrix)

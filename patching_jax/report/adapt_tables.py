@@ -1,7 +1,6 @@
 """The tables of ADAPT's experiment, from the rows of `results.csv`."""
 
 import importlib.resources
-from typing import NamedTuple
 
 import pandas as pd
 
@@ -14,13 +13,7 @@ LEGEND = (
     "mean accuracy over the learning curves; its fall from the baseline's is paired by seed. "
     "'Labels to match' are the queries a step that bring a method to the baseline's mean accuracy."
 )
-
-
-class Cells(NamedTuple):
-    """Cells for `page.table` or `outputs.text_table`."""
-
-    header: list[str]
-    rows: list[list[str]]
+Cells = tuple[list[str], list[list[str]]]
 
 
 def summary(results: pd.DataFrame, by: tuple[str, ...] = ()) -> Cells:
@@ -37,7 +30,7 @@ def summary(results: pd.DataFrame, by: tuple[str, ...] = ()) -> Cells:
                 fall = "" if method == "baseline" else f"{metrics.error_reduction(*pair):.1f}"
                 row += [fall, f"{interval(own.labels_to_match):.1f}"]
             rows.append(row)
-    return Cells(header, rows)
+    return header, rows
 
 
 def printed() -> pd.DataFrame:
@@ -58,7 +51,7 @@ def beside_table1(results: pd.DataFrame) -> Cells:
         row = [*key, *(paper[key][theirs] if key in paper else [""] * len(theirs))]
         rows.append(row + (_measured(ours[key]) if key in ours else [""] * 6))
     header = ["dataset", "method", "paper's budget", "paper's ALC", "paper's L95", "paper's L97"]
-    return Cells([*header, "budget", "ALC", "L95", "L95 never", "L97", "L97 never"], rows)
+    return [*header, "budget", "ALC", "L95", "L95 never", "L97", "L97 never"], rows
 
 
 def _measured(runs: pd.DataFrame) -> list[str]:

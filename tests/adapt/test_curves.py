@@ -21,6 +21,11 @@ def test_it_finds_the_law_from_past_steps_and_forecasts_by_it(period, law):
         past = signs.ravel() * (times < step)
         stale = truth[[max(step - 2, 0), step - 1]]
         state = forecast(state, rows.reshape(-1, 3), past, times, (0.01, 0.01), step, stale)
-        best, state = state.best(), judge(state, rows[step], signs[step])
+        best, state = state.best(step), judge(state, rows[step], signs[step])
     np.testing.assert_array_equal(best, state.forecasts[2 + curves.PERIODS.index(period)])
     assert best @ truth[13] / np.linalg.norm(best) / np.linalg.norm(truth[13]) > 0.998
+
+
+def test_a_short_record_must_be_clearer_than_a_long_one_to_leave_the_line():
+    state = curves.Curves(None, np.array([[0], [1]]), jax.numpy.array([1.5, 1.0]))
+    assert (state.best(5), state.best(15)) == (0, 1)
