@@ -45,7 +45,7 @@ def encode(base: Base, rows: Rows, layers: Sequence[str], first: int = 0) -> Enc
 
     With no `layers`, it may skip the features.
     """
-    features, probs, labels = base.answer_all(rows, layers)
+    features, probs, labels = base.read_all(rows, layers)
     _check_probabilities(probs, rows, first)
     for values in features:
         _check_features(values, rows.shape[0])
@@ -68,14 +68,12 @@ def _check_probabilities(probs: np.ndarray, rows: Rows, first: int) -> None:
         _, empty = validation.gaps(take(rows, slice(row, row + 1))).nonzero()
         cause = " That row has empty cells, which this model cannot take." if len(empty) else ""
         raise InputError(f"The base's output holds NaN or infinity in row {first + row}.{cause}")
-    good = (probs.min(1) >= 0) & (np.abs(probs.sum(1) - 1) <= outputs.SUM_TOLERANCE)
-    if not good.all():
-        bad = probs[good.argmin()]
-        raise InputError(
-            f"The base's outputs are not probabilities: a row runs from {bad.min():.3g} to "
-            f"{bad.max():.3g} and sums to {bad.sum():.3g}. If they are logits, apply a softmax. "
-            "A function must return (probabilities, features), in that order."
-        )
+    bad = probs[((probs.min(1) < 0) | (abs(probs.sum(1) - 1) > outputs.SUM_TOLERANCE)).argmax()]
+    raise InputError(
+        f"The base's outputs are not probabilities: a row runs from {bad.min():.3g} to "
+        f"{bad.max():.3g} and sums to {bad.sum():.3g}. If they are logits, apply a softmax. "
+        "A function must return (probabilities, features), in that order."
+    )
 
 
 def _check_features(features: np.ndarray, rows: int) -> None:

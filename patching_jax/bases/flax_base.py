@@ -10,11 +10,11 @@ import cloudpickle
 import flax.errors
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import linen as nn
 
 from patching_jax.bases import flax_taps, layer_choice, outputs, pooling
-from patching_jax.bases.protocol import Base
+from patching_jax.bases.flax_taps import Layers, Recorder
+from patching_jax.bases.protocol import Base, Reading
 from patching_jax.core import backend, validation
 from patching_jax.core.errors import InputError, check_choice
 from patching_jax.storage import trees
@@ -30,31 +30,36 @@ _INFERENCE = {
     "use_running_average": True,
 }
 
-Run = Callable[[Any, jax.Array, flax_taps.Layers], tuple[Any, flax_taps.Recorder]]
+Run = Callable[[Any, jax.Array, Layers], tuple[Any, Recorder]]
 
 _probabilities = jax.jit(outputs.to_probabilities, static_argnums=1)
 
 
 class FlaxBase(Base):
-    """What `from_flax` returns."""
+    """What `from_flax` returns.
+
+    Attributes:
+        variables: A copy of the module's, which outlives its further training and donated buffers.
+    """
 
     compiled = True
 
-    def __init__(self, run: Run, variables: Any, layer: str | None, output: outputs.Kind) -> None:
-        self.layer = layer
-        self._run, self._output = run, output
-        # A copy, which outlives further training of the model and donation of its buffers.
-        self._variables = jax.tree.map(jnp.array, variables)
-        self._forward = _compiled(run)
-        self.fingerprint = trees.digest(self._variables)
+    def __init__(self, run: Run, variables: Any, layer: str | None, output: str) -> None:
+        self.layer, self._run, self._output = layer, run, outputs.Kind(output)
+        self.variables = jax.tree.map(jnp.array, variables)
+        self.fingerprint = trees.digest(self.variables)
 
     def __getstate__(self) -> dict[str, Any]:
         # A module holds its initialisers as closures, which pickle alone refuses.
-        return {**vars(self), "_run": cloudpickle.dumps(self._run), "_forward": None}
+        state = {name: value for name, value in vars(self).items() if name != "_compiled"}
+        return state | {"_run": cloudpickle.dumps(self._run)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        run = cloudpickle.loads(state["_run"])
-        vars(self).update(state, _run=run, _forward=_compiled(run))
+        vars(self).update(state, _run=cloudpickle.loads(state["_run"]))
+
+    @functools.cached_property
+    def _compiled(self) -> Callable[..., tuple[list[jax.Array], jax.Array]]:
+        return backend.jit(functools.partial(_forward, self._run), static_argnums=2)
 
     def candidates(self, x: Any) -> tuple[str, ...]:
         if self.layer is not None:
@@ -62,32 +67,26 @@ class FlaxBase(Base):
         taps: list[layer_choice.Tap] = []
         jax.eval_shape(
             lambda variables, rows: taps.extend(_checked(self._run, variables, rows, None)[1].taps),
-            self._variables,
+            self.variables,
             _as_input(validation.take(x, slice(1))),
         )
         return layer_choice.candidates(taps)
 
-    def read(self, x: Any, layers: Sequence[str]) -> tuple[list[jax.Array], jax.Array]:
-        features, scores = self._forward(self._variables, _as_input(x), tuple(layers))
-        kind = self._output.name if isinstance(scores, jax.core.Tracer) else self._output.of(scores)
-        return features, _probabilities(scores, kind)
+    def read(self, x: Any, layers: Sequence[str]) -> Reading:
+        features, scores = self._compiled(self.variables, _as_input(x), tuple(layers))
+        return features, _probabilities(scores, self._output.of(scores)), None
 
-    @property
-    def variables(self) -> Any:
-        """The module's variables, as a pytree."""
-        return self._variables
-
-    def forward(self, variables: Any, x: jax.Array, layers: tuple[str, ...]) -> tuple:
-        """As `read`, with other `variables`, for use under `jit` and `grad`."""
+    def forward(self, variables: Any, x: jax.Array, layers: Sequence[str]) -> tuple:
+        """The features and probabilities with other `variables`, under `jit` and `grad`."""
         features, scores = _forward(self._run, variables, x, layers)
         return features, outputs.to_probabilities(scores, self._output.name)
 
     def parameters(self) -> set[int]:
         """The leaves of `variables` that are weights, and not statistics or counters."""
         nnx: Any = sys.modules.get("flax.nnx")
-        leaves = jax.tree.leaves_with_path(self._variables)
-        if nnx and isinstance(self._variables, nnx.State):
-            weights = dict(jax.tree.leaves_with_path(nnx.filter_state(self._variables, nnx.Param)))
+        leaves = jax.tree.leaves_with_path(self.variables)
+        if nnx and isinstance(self.variables, nnx.State):
+            weights = dict(jax.tree.leaves_with_path(nnx.filter_state(self.variables, nnx.Param)))
             return {index for index, (path, _) in enumerate(leaves) if path in weights}
         return {index for index, (path, _) in enumerate(leaves) if path[0].key == "params"}
 
@@ -134,27 +133,18 @@ def from_flax(
             raise InputError("A linen module needs its variables: from_flax(module, variables).")
         variables = variables if "params" in variables else {"params": variables}
         run = functools.partial(flax_taps.run_linen, module, arguments)
-    return FlaxBase(run, variables, layer, outputs.Kind(output))
+    return FlaxBase(run, variables, layer, output)
 
 
-def _compiled(run: Run) -> Callable[..., tuple[list[jax.Array], jax.Array]]:
-    return backend.jit(functools.partial(_forward, run), static_argnums=2)
-
-
-def _forward(
-    run: Run, variables: Any, x: jax.Array, layers: tuple[str, ...]
-) -> tuple[list[jax.Array], jax.Array]:
+def _forward(run: Run, variables: Any, x: jax.Array, layers: Sequence[str]) -> tuple[list, Any]:
     """Picks the layers under `jit`, so that XLA drops the other recorded values."""
     scores, recorder = _checked(run, variables, x, layers)
     for layer in layers:
         check_choice("layer", layer, recorder.values)
-    features = [pooling.to_features(recorder.values[layer]) for layer in layers]
-    return features, scores
+    return [pooling.to_features(recorder.values[layer]) for layer in layers], scores
 
 
-def _checked(
-    run: Run, variables: Any, x: jax.Array, layers: flax_taps.Layers
-) -> tuple[jax.Array, flax_taps.Recorder]:
+def _checked(run: Run, variables: Any, x: jax.Array, layers: Layers) -> tuple[Any, Recorder]:
     try:
         scores, recorder = run(variables, x, layers)
     except (flax.errors.FlaxError, TypeError, ValueError) as error:
@@ -167,9 +157,4 @@ def _checked(
 
 
 def _as_input(x: Any) -> Any:
-    if isinstance(x, jax.Array):
-        return x
-    rows = validation.as_dense(x)
-    return (
-        rows if rows.dtype != np.float64 or jax.config.read("jax_enable_x64") else rows.astype("f")
-    )
+    return x if isinstance(x, jax.Array) else validation.as_dense(x)

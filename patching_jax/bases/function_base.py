@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from patching_jax.bases import outputs, pooling
-from patching_jax.bases.protocol import Base
-from patching_jax.core import validation
+from patching_jax.bases import outputs, pooling, table_features
+from patching_jax.bases.protocol import Base, Reading
 from patching_jax.core.errors import InputError
+from patching_jax.core.validation import as_dense, with_plain_numbers
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,11 +25,14 @@ class FunctionBase(Base):
     def tabular(self, layer: str) -> bool:
         return self.columns is not None
 
-    def read(self, x: Any, layers: Sequence[str]) -> tuple[list[np.ndarray], np.ndarray]:
-        tapped, probs = self.tap(x, layers[:1])
-        return [self.features(values) for values in tapped] * len(layers), probs
+    def features(self, values: Any) -> Any:
+        if scipy.sparse.issparse(values):
+            return table_features.hashed(values)
+        return pooling.to_features(
+            pooling.channels_last(values, values.shape[1] > values.shape[-1])
+        )
 
-    def tap(self, x: Any, layers: Sequence[str]) -> tuple[list[Any], np.ndarray]:
+    def read(self, x: Any, layers: Sequence[str]) -> Reading:
         result = self.fn(self._as_input(x))
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise InputError(
@@ -39,24 +42,20 @@ class FunctionBase(Base):
         probs = _to_numpy(result[0], "probabilities", x.shape[0], None)
         if probs.ndim > 2 or probs.shape[1] == 1:
             probs = outputs.to_probabilities(probs, "probabilities")
-        probs = outputs.narrowed(probs)
-        if not layers:
-            return [], probs
         features = result[1]
-        if not (scipy.sparse.issparse(features) and features.shape[-1] > pooling.MAX_FEATURES):
+        wide = scipy.sparse.issparse(features) and features.shape[-1] > pooling.MAX_FEATURES
+        if layers and not wide:
             features = _to_numpy(features, "features", x.shape[0], np.float32)
-        return [features] * len(layers), probs
+        return [features] * len(layers), outputs.narrowed(probs), None
 
     def _as_input(self, x: Any) -> Any:
         if isinstance(x, np.ndarray) and self.columns is not None:
             return pd.DataFrame(x, columns=list(self.columns)).infer_objects()
         if not isinstance(x, pd.DataFrame):
             return x.tolist() if x.ndim == 1 else x
-        if self.columns or any(
-            t.kind not in "biuf" for t in validation.with_plain_numbers(x).dtypes
-        ):
+        if self.columns or any(t.kind not in "biuf" for t in with_plain_numbers(x).dtypes):
             return x
-        return validation.as_dense(x).copy()  # A frame's own array is read-only.
+        return as_dense(x).copy()  # A frame's own array is read-only.
 
 
 def from_function(

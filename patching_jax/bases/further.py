@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from patching_jax.bases import table_features
-from patching_jax.bases.protocol import Base, as_base
+from patching_jax.bases.protocol import Base, Reading, as_base
 from patching_jax.core import validation
 from patching_jax.core.errors import InputError
 from patching_jax.core.validation import Layout
@@ -45,27 +45,24 @@ class Further(Base):
     def candidates(self, x: Any) -> tuple[str, ...]:
         return self.model.candidates(split(x, self.own, self.columns)[0])
 
-    def read(self, x: Any, layers: Sequence[str]) -> tuple[list[np.ndarray], np.ndarray]:
-        return self.answer(x, layers)[:2]
-
-    def answer(self, x: Any, layers: Sequence[str]) -> tuple[list[Any], np.ndarray, Any]:
+    def read(self, x: Any, layers: Sequence[str]) -> Reading:
         own, others = split(x, self.own, self.columns)
-        found, probs, labels = self.model.answer_all(own, layers)
+        found, probs, labels = self.model.read_all(own, layers)
         if layers and others.shape[1]:
-            added = features(*self._cells(others))
-            found = [np.hstack([values, added]) for values in found]
+            others = validation.with_plain_numbers(others)
+            numbers, digests = table_features.read_cells(others, {}, blank=True)
+            for index, (name, cells) in enumerate(others.items()):
+                if np.any(digests.get(index, -1) >= 0):
+                    self.holds_text[str(name)] = True
+                elif cells.dtype.kind != "O" and cells.notna().any():
+                    self.holds_text[str(name)] = False
+            found = joined(found, numbers, digests)
         return found, probs, labels
 
-    def _cells(self, frame: pd.DataFrame) -> tuple[np.ndarray, dict[int, np.ndarray]]:
-        """The arguments of `features`."""
-        numbers, digests = np.empty(frame.shape), {}
-        for index, (name, column) in enumerate(validation.with_plain_numbers(frame).items()):
-            numbers[:, index], found = table_features.numbers_and_digests(column)
-            if (found >= 0).any():
-                digests[index], self.holds_text[str(name)] = found, True
-            elif column.notna().any() and column.dtype.kind != "O":
-                self.holds_text[str(name)] = False
-        return numbers, digests
+
+def model_of(base: Base) -> Base:
+    """`base` without any further columns."""
+    return base.model if isinstance(base, Further) else base
 
 
 def split(x: Any, own: Sequence[str], columns: Sequence[str] | None) -> tuple[Any, pd.DataFrame]:
@@ -78,24 +75,22 @@ def split(x: Any, own: Sequence[str], columns: Sequence[str] | None) -> tuple[An
     return validation.as_rows(x, own), x[sorted(set(x.columns) - set(own))]
 
 
-def features(numbers: Any, digests: Mapping[int, Any]) -> Any:
-    """The numbers, a few slots that all texts share, and flags for gaps; in NumPy or JAX.
+def joined(layers: Sequence[Any], numbers: Any, digests: Mapping[int, Any]) -> list[Any]:
+    """Each layer's features `[n, d]`, and then those of further cells; in NumPy or JAX.
 
-    The width does not depend on which columns hold text, as an empty column does not tell.
-
-    Args:
-        numbers: `[n, k]`, with NaN for text and for empty cells.
-        digests: For the columns that hold text, the CRC-32 `[n]` of each, or -1.
+    These are the `numbers` `[n, k]`, a few slots that the `digests` `[n]` of all texts share, and
+    flags for gaps. Their width does not depend on which columns hold text, as an empty column does
+    not tell.
     """
     xp, count = numbers.__array_namespace__(), numbers.shape[1]
-    slots = np.arange(min(table_features.CATEGORY_SLOTS * count, _MOST_SLOTS))
-    texts, gaps = xp.zeros((len(numbers), len(slots))), xp.isnan(numbers)
+    slots = min(table_features.CATEGORY_SLOTS * count, _MOST_SLOTS)
+    texts, gaps = xp.zeros((len(numbers), slots)), xp.isnan(numbers)
     for index, digest in digests.items():
-        given = digest[:, None] >= 0
-        texts = texts + given * table_features.two_hot(digest * (2 * index + 1) + index, len(slots))
-        gaps = gaps & ~(given & (np.arange(count) == index))
+        texts = texts + table_features.two_hot(digest * (2 * index + 1) + index, slots)
+        gaps = gaps & ~((digest[:, None] >= 0) & (np.arange(count) == index))
     numbers = table_features.narrowed(xp.where(xp.isnan(numbers), 0, numbers))
-    return table_features.with_gaps(xp.hstack([numbers, texts.astype("float32")]), gaps)
+    added = table_features.with_gaps(xp.hstack([numbers, texts.astype("float32")]), gaps)
+    return [xp.hstack([values, added]) for values in layers]
 
 
 def attach(base: Any, columns: Sequence[str] | None) -> tuple[Base, Layout]:
@@ -110,7 +105,7 @@ def attach(base: Any, columns: Sequence[str] | None) -> tuple[Base, Layout]:
     if columns is None:
         return base, Layout(validation.IMAGES if base.takes_images else None)
     names = validation.check_columns(columns)
-    model = base.model if isinstance(base, Further) else base
+    model = model_of(base)
     own = base.own if isinstance(base, Further) else model.columns
     if own is None and model.input_shape is not None and len(model.input_shape) <= 1:
         own = names[: model.input_shape[0] if model.input_shape else 1]

@@ -26,22 +26,28 @@ def describe(base: Base, layout: Layout) -> dict[str, Any]:
     probe = None if base.fingerprint else _probe(base, layout)
     # A base that answers at random would lock its owner out of the state.
     repeatable = probe and _agree(_probe(base, layout), probe, _TOLERANCE / 10)
-    seen: dict[str, Any] = {"own_rule": base.own_rule}
-    seen |= {"further": isinstance(base, further.Further), "holds_text": base.holds_text}
-    seen["categories"] = {name: names.whole for name, names in _cut(base).items()}
-    return {"fingerprint": base.fingerprint, "probe": probe if repeatable else None, **seen}
+    return {
+        "fingerprint": base.fingerprint,
+        "probe": probe if repeatable else None,
+        "rule": [base.own_rule, base.threshold] if base.rule and base.rule.known else None,
+        "further": isinstance(base, further.Further),
+        "holds_text": base.holds_text,
+        "categories": {name: names.whole for name, names in _cut(base).items()},
+        "spells": getattr(further.model_of(base), "spells", None),
+    }
 
 
 def restored(base: Base, known: Mapping[str, Any], layout: Layout) -> Base:
     """`base` with the columns, features and rule that it had when it was described as `known`."""
-    widths = {(candidate["width"],) for candidate in known["candidates"]}
-    if boosters.library(getattr(base, "model", None)) == "catboost" and base.input_shape in widths:
-        # In format 2, a CatBoost model that came from a file had no flags for gaps.
-        vars(base := copy.copy(base))["flags"] = 0
+    if not known.get("spells") and boosters.library(getattr(base, "last", None)) == "catboost":
+        # In format 2, its whole categories were numbers, and from a file it had no flags for gaps.
+        vars(base := copy.copy(base))["spells"] = False
+        if base.input_shape in {(candidate["width"],) for candidate in known["candidates"]}:
+            vars(base)["flags"] = 0
     if known.get("further"):
         base = further.attach(base, layout.columns)[0]
-    if base.rule and known.get("own_rule"):
-        base.rule.recall_own()
+    if base.rule and known.get("rule"):
+        base.rule.recall(*known["rule"])
     for name, names in _cut(base).items():
         names.whole = names.whole or names.checked(known.get("categories", {}).get(name))
     if base.holds_text is not None:
@@ -63,8 +69,7 @@ def mismatch(
 
 
 def _cut(base: Base) -> Mapping[str, boosters.CutNames]:
-    model = base.model if isinstance(base, further.Further) else base
-    return getattr(getattr(model, "inputs", None), "cut", {})
+    return getattr(getattr(further.model_of(base), "inputs", None), "cut", {})
 
 
 def _probe(base: Base, layout: Layout) -> Probe | None:

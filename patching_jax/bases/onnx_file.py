@@ -1,5 +1,6 @@
 """An ONNX file with the weights that lie beside it, and onnxruntime's sessions on it."""
 
+import copy
 import hashlib
 import os
 from collections.abc import Iterator, Sequence
@@ -8,9 +9,9 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from google.protobuf.message import DecodeError
 
+from patching_jax.bases import onnx_session
 from patching_jax.core.errors import InputError
 
 _MOST_BYTES = 2**31 - 2**24  # Protobuf's limit, less room for the graph itself.
@@ -26,52 +27,42 @@ class OnnxFile:
             raise InputError(f"There is no model file at {path}.")
         try:
             self.model = onnx.load(path, format="protobuf", load_external_data=False)
+            if not self.model.graph.output:
+                raise ValueError("it has no output")
         except (DecodeError, onnx.checker.ValidationError, OSError, ValueError) as error:
             raise InputError(f"{path} is damaged, or is not an ONNX model ({error}).") from error
-        if not self.graph.output:
-            raise InputError(f"{path} is damaged, or is not an ONNX model (it has no output).")
-        self.external = _attach_weights(self.graph, path)
+        self.external = _attach_weights(self.model.graph, path)
+        self._sessions: dict[tuple[str, ...], Any] = {}
 
-    @property
-    def graph(self) -> Any:
-        """The model's graph."""
-        return self.model.graph
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_sessions": {}}
 
     def digest(self) -> str:
         """A SHA-256 of the graph and its weights."""
-        sha = hashlib.sha256(self.graph.SerializeToString())
+        sha = hashlib.sha256(self.model.graph.SerializeToString())
         for content in self.external.values():
             sha.update(content.data)
         return sha.hexdigest()
 
-    def session(self, names: Sequence[str]) -> Any:
-        """A session on a copy of the model whose outputs are the values `names`."""
-        copy = onnx.ModelProto()
-        copy.CopyFrom(self.model)
-        del copy.graph.output[:]
-        copy.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-        _drop_dictionaries(copy.graph)
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4  # Errors are raised; printing them too is noise.
-        # Idle threads would otherwise spin on the cores that JAX needs next.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        if self.external:
-            contents = list(self.external.values())
-            options.add_external_initializers_from_files_in_memory(
-                list(self.external), contents, [len(content) for content in contents]
-            )
-        providers = ["CUDAExecutionProvider", "CPUExecutionProvider"]
-        providers = [name for name in providers if name in onnxruntime.get_available_providers()]
-        return onnxruntime.InferenceSession(copy.SerializeToString(), options, providers=providers)
+    def run(self, names: Sequence[str], feed: onnx_session.Feed, once: bool = False) -> list[Any]:
+        """The graph's values `names`. Their session is kept, unless it runs only `once`."""
+        wanted = tuple(dict.fromkeys(name for name in names if name not in feed))
+        session = self._sessions.get(wanted) or self._session(wanted)
+        if not once:
+            self._sessions[wanted] = session
+        found = feed | dict(zip(wanted, onnx_session.run(session, wanted, feed), strict=True))
+        return [found[name] for name in names]
 
-
-def _drop_dictionaries(graph: Any) -> None:
-    """onnxruntime would build a ZipMap's dictionary for each row, though nobody asks for it."""
-    dropped: set[str] = set()
-    for node in list(graph.node):
-        if node.op_type == "ZipMap" or dropped.intersection(node.input):
-            dropped.update(node.output)
-            graph.node.remove(node)
+    def _session(self, names: Sequence[str]) -> Any:
+        model, dropped = copy.deepcopy(self.model), set[str]()
+        del model.graph.output[:]
+        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+        # onnxruntime would build a ZipMap's dictionary for each row, though nobody asks for it.
+        for node in list(model.graph.node):
+            if node.op_type == "ZipMap" or dropped.intersection(node.input):
+                dropped.update(node.output)
+                model.graph.node.remove(node)
+        return onnx_session.start(model.SerializeToString(), self.external, gpu=True)
 
 
 def _attach_weights(graph: Any, path: Path) -> dict[str, np.ndarray]:
@@ -112,7 +103,5 @@ def _mapped(path: Path, location: str) -> np.ndarray:
 def _tensors(graph: Any) -> Iterator[Any]:
     yield from graph.initializer
     for attribute in (attribute for node in graph.node for attribute in node.attribute):
-        if attribute.HasField("t"):
-            yield attribute.t
-        if attribute.HasField("g"):
-            yield from _tensors(attribute.g)
+        yield attribute.t
+        yield from _tensors(attribute.g)

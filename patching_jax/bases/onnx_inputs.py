@@ -1,23 +1,14 @@
 """Rows as the inputs of an ONNX graph, in the types that it declares."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from patching_jax.bases import onnx_graph
 from patching_jax.core import validation
 from patching_jax.core.errors import InputError
-from patching_jax.core.validation import Rows
-
-
-def dtypes(graph: Any) -> dict[str, np.dtype]:
-    """The type of each of the graph's inputs; object for text."""
-    from onnx.helper import tensor_dtype_to_np_dtype
-
-    inputs = onnx_graph.inputs(graph)
-    return {v.name: tensor_dtype_to_np_dtype(v.type.tensor_type.elem_type) for v in inputs}
 
 
 class Inputs:
@@ -28,15 +19,13 @@ class Inputs:
         shape: The shape of one row, with None for free sizes; `()` for one text.
         dtypes: The type of each input, by name.
         rows: The number of rows, if the graph fixes it.
+        known: The categories of each input, if an encoder lists them.
         empty: What stands for an empty cell, in each input of text.
     """
 
-    def __init__(self, graph: Any) -> None:
-        tensors = {value.name: value.type.tensor_type for value in onnx_graph.inputs(graph)}
-        self._shapes = {
-            name: [max(dim.dim_value, 0) or None for dim in tensor.shape.dim]
-            for name, tensor in tensors.items()
-        }
+    def __init__(self, declared: Mapping[str, Any], known: Mapping[str, list[Any]]) -> None:
+        self.dtypes = {name: dtype for name, (dtype, _) in declared.items()}
+        self._shapes = {name: shape for name, (_, shape) in declared.items()}
         shapes = list(self._shapes.values())
         narrow = bool(shapes) and all(shape and shape[1:] in ([], [1]) for shape in shapes)
         if not narrow and not (len(shapes) == 1 and shapes[0]):
@@ -44,40 +33,35 @@ class Inputs:
                 "The model must take one input [rows, ...], or an input [rows, 1] for each column, "
                 f"not {self._shapes}. Use from_function for it."
             )
-        self.dtypes = dtypes(graph)
-        self.columns = tuple(tensors) if len(shapes) > 1 else None
+        self.columns = tuple(declared) if len(shapes) > 1 else None
+        self.rows, self.known = shapes[0][0], known
+        self.empty = {
+            name: next((text for text in ("", "nan", "None") if text in known[name]), "")
+            for name, dtype in self.dtypes.items()
+            if dtype.hasobject
+        }
         self.shape = (len(shapes),) if narrow else tuple(shapes[0][1:])
-        if narrow and list(self.dtypes.values()) == [np.dtype(object)]:
-            self.shape = ()
-        self.rows = shapes[0][0]
-        texts = [name for name, dtype in self.dtypes.items() if dtype.hasobject]
-        self.empty = {name: onnx_graph.empty_text(graph, name) for name in texts}
+        self.shape = () if self.empty and self.shape == (1,) else self.shape
 
-    def feed(self, x: Rows) -> dict[str, np.ndarray]:
+    def feed(self, x: Any) -> dict[str, np.ndarray]:
         """An array `[n, ...]` for each input."""
-        if self.columns:
-            self._check_shape(x.shape[1:])
-            if isinstance(x, pd.DataFrame):
-                parts = [column.to_numpy() for _, column in x.items()]
-            else:
-                parts = list((x if isinstance(x, np.ndarray) else x.toarray()).T)
-        elif self.shape == ():
-            parts = [np.array(validation.as_texts(x), object)]
-        else:
-            rows = np.asarray(x) if self.empty else validation.as_dense(x)
-            if all(self.shape) and rows.shape[1:] == (math.prod(filter(None, self.shape)),):
-                rows = rows.reshape(len(rows), *filter(None, self.shape))
-            self._check_shape(rows.shape[1:])
-            parts = [rows]
-        return {name: self._cast(name, part) for name, part in zip(self.dtypes, parts, strict=True)}
-
-    def _check_shape(self, shape: tuple[int, ...]) -> None:
-        if len(shape) != len(self.shape) or any(
-            size not in (None, got) for size, got in zip(self.shape, shape, strict=True)
-        ):
+        if self.shape == ():
+            x = np.array(validation.as_texts(x), object)
+        elif not (self.columns and isinstance(x, pd.DataFrame)):
+            texts = self.empty or (self.columns and x.dtype == object)
+            x = np.asarray(x) if texts else validation.as_dense(x)
+            if all(self.shape) and x.shape[1:] == (math.prod(self.shape),):
+                x = x.reshape(len(x), *self.shape)
+        sizes = zip(self.shape, x.shape[1:], strict=False)
+        if x.ndim != 1 + len(self.shape) or any(size not in (None, got) for size, got in sizes):
             raise InputError(
-                f"The model takes rows of the shape {list(self.shape)}, not {list(shape)}."
+                f"The model takes rows of the shape {list(self.shape)}, not {list(x.shape[1:])}."
             )
+        if isinstance(x, pd.DataFrame):
+            parts = [column.to_numpy() for _, column in x.items()]
+        else:
+            parts = list(x.T) if self.columns else [x]
+        return {name: self._cast(name, part) for name, part in zip(self.dtypes, parts, strict=True)}
 
     def _cast(self, name: str, cells: np.ndarray) -> np.ndarray:
         dtype, rank = self.dtypes[name], len(self._shapes[name])

@@ -79,9 +79,9 @@ def rescaled(probs: Any) -> Any:
     return probs.__array_namespace__().where(close, probs, raised / sums)
 
 
-def of_labels(slots: np.ndarray, classes: int) -> np.ndarray:
+def of_labels(slots: Any, classes: int) -> Any:
     """Probabilities `[n, classes]` for a model that gives only the `slots` `[n]` of its labels."""
-    return to_probabilities(_LOGIT_OF_A_LABEL * np.eye(classes), "logits")[slots]
+    return to_probabilities(_LOGIT_OF_A_LABEL * (slots[:, None] == np.arange(classes)), "logits")
 
 
 def slots(labels: Any, classes: np.ndarray) -> np.ndarray:
@@ -97,18 +97,14 @@ def slots(labels: Any, classes: np.ndarray) -> np.ndarray:
 
 def narrowed(probs: np.ndarray) -> np.ndarray:
     """Probabilities `[n, c]` in float32. A winner that rounding would tie stays the winner."""
-    if probs.dtype == np.float32:
-        return probs
     return favouring(probs.astype(np.float32), probs.argmax(1))
 
 
-def favouring(probs: np.ndarray, winners: np.ndarray) -> np.ndarray:
-    """float32 `probs` `[n, c]`, with each row's largest value moved to its one of `winners`."""
-    leaders = probs.argmax(1)
-    (rows,) = (leaders != winners).nonzero()
-    if len(rows):
-        probs, leaders, winners = probs.copy(), leaders[rows], winners[rows]
-        best = np.nextafter(probs[rows, leaders], np.float32(2))
-        probs[rows, leaders] = probs[rows, winners]
-        probs[rows, winners] = best
-    return probs
+def favouring(probs: Any, winners: Any) -> Any:
+    """NumPy or JAX float32 `probs` `[n, c]`, with each row's largest moved to its `winners`."""
+    xp, leaders = probs.__array_namespace__(), probs.argmax(1)
+    if xp is np and (leaders == winners).all():
+        return probs
+    leads, wins = (slots[:, None] == np.arange(probs.shape[1]) for slots in (leaders, winners))
+    best, own = (xp.where(mask, probs, 0).sum(1, keepdims=True) for mask in (leads, wins))
+    return xp.where(leads == wins, probs, xp.where(wins, best * np.float32(1 + 2**-23), own))

@@ -4,13 +4,15 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from patching_jax.bases import outputs, resnet, table_features
-from patching_jax.bases.protocol import Base
+from patching_jax.bases import flax_taps, outputs, resnet, table_features
+from patching_jax.bases.flax_base import FlaxBase
+from patching_jax.bases.protocol import Base, Reading
 from patching_jax.core import backend
 from patching_jax.core.errors import InputError
 from patching_jax.core.learner import role_key
@@ -60,9 +62,9 @@ class SmallBase(Base):
     def tabular(self, layer: str) -> bool:
         return True
 
-    def read(self, x: Any, layers: Sequence[str]) -> tuple[list[np.ndarray], np.ndarray]:
+    def read(self, x: Any, layers: Sequence[str]) -> Reading:
         features, probs = self.forward(_expand(x, self.categories, self.gaps))
-        return [features] * len(layers), probs
+        return [features] * len(layers), probs, None
 
     def forward(self, expanded: Any) -> tuple[Any, Any]:
         """The features and the probabilities for NumPy or JAX rows of numbers and one-hot slots."""
@@ -75,25 +77,19 @@ class SmallBase(Base):
         return meta, {**self.scaling._asdict(), **self.weights}
 
 
-class BackboneBase(Base):
+class BackboneBase(FlaxBase):
     """A linear head on the pretrained ResNet-18. Only the head is stored."""
 
-    compiled = True
+    input_dtypes = MappingProxyType({"images": np.dtype(np.uint8)})
 
     def __init__(self, kernel: np.ndarray, bias: np.ndarray, layer: str | None) -> None:
-        self._head = {"kernel": kernel, "bias": bias}
-        self._network = resnet.resnet18((kernel, bias), layer)
-        self.layer, self.fingerprint = layer, trees.digest(self._head)
-
-    def candidates(self, x: Any) -> tuple[str, ...]:
-        return self._network.candidates(x)
-
-    def read(self, x: Any, layers: Sequence[str]) -> tuple[list[jax.Array], jax.Array]:
-        return self._network.read(x, layers)
+        run = functools.partial(flax_taps.run_linen, resnet.ResNet18(len(bias)), {})
+        super().__init__(run, resnet.pretrained((kernel, bias)), layer, "logits")
+        self._head, self._weights = {"kernel": kernel, "bias": bias}, self.fingerprint
+        self.fingerprint = trees.digest(self._head)
 
     def stored(self) -> Stored:
-        meta = {"kind": "resnet18", "layer": self.layer, "weights": self._network.fingerprint}
-        return meta, self._head
+        return {"kind": "resnet18", "layer": self.layer, "weights": self._weights}, self._head
 
 
 def train_small(
@@ -113,7 +109,8 @@ def train_small(
     x = _expand(x, categories, gaps)
     scaling = _scaling(x, numbers=sum(known is None for known in categories))
     inputs = scaling.apply(x)
-    params = _train((_HIDDEN,), classes, inputs, labels, seed, mask)
+    mask = np.ones(len(x), bool) if mask is None else mask
+    params = jax.device_get(_training((_HIDDEN,), classes)(seed, inputs, labels, mask))
     # A column that never varied keeps its random weights, which would be noise once it does.
     varied = np.ptp(inputs, axis=0)[:, None] > 0
     hidden = params["fc1_pre"]
@@ -125,8 +122,8 @@ def train_head(
     features: np.ndarray, labels: np.ndarray, classes: int, seed: int, layer: str | None
 ) -> BackboneBase:
     """Trains on the backbone's pooled `features` `[n, 512]` and `labels` `[n]`."""
-    head = _train((), classes, features, labels, seed)["output"]
-    return BackboneBase(head["kernel"], head["bias"], layer)
+    params = _training((), classes)(seed, features, labels, np.ones(len(labels), bool))
+    return BackboneBase(**jax.device_get(params["output"]), layer=layer)
 
 
 def restore(meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Base:
@@ -156,20 +153,8 @@ def _scaling(x: np.ndarray, numbers: int) -> Scaling:
     return Scaling(order.astype(np.int32), centre[order], scale[order])
 
 
-def _train(
-    hidden: tuple[int, ...],
-    classes: int,
-    x: np.ndarray,
-    labels: np.ndarray,
-    seed: int,
-    mask: np.ndarray | None = None,
-) -> dict[str, Any]:
-    mask = np.ones(len(x), bool) if mask is None else mask
-    return jax.device_get(_program(hidden, classes)(seed, x, labels, mask))
-
-
 @functools.cache
-def _program(hidden: tuple[int, ...], classes: int) -> Callable[..., Any]:
+def _training(hidden: tuple[int, ...], classes: int) -> Callable[..., Any]:
     network = architectures.perceptron(hidden, classes, _DROPOUT)
 
     def run(seed: jax.Array, x: jax.Array, labels: jax.Array, mask: jax.Array) -> Any:

@@ -1,14 +1,13 @@
 """What the rest of the project needs from a frozen classifier, in any framework."""
 
 import abc
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
-from patching_jax.bases import pooling, table_features
+from patching_jax.bases import table_features
 from patching_jax.bases.rule import Rule
 from patching_jax.core import padding, validation
 from patching_jax.core.classes import Label
@@ -17,6 +16,10 @@ from patching_jax.core.errors import InputError
 FEATURES = "features"  # The one layer of a base that offers no choice.
 _TABLE_ROWS, _NETWORK_ROWS = 1024, 128
 _BLOCK_SIZES = (1, 16, 64, 128)
+
+# The values `[n, ...]` of each layer, the probabilities `[n, c]`, and the slots `[n]` of the
+# model's own labels, if it gives any.
+Reading = tuple[Sequence[Any], Any, Any]
 
 
 class Base(abc.ABC):
@@ -62,24 +65,12 @@ class Base(abc.ABC):
         return False
 
     @abc.abstractmethod
-    def read(self, x: Any, layers: Sequence[str]) -> tuple[Sequence[Any], Any]:
-        """The features `[n, d]` at each of `layers`, and the probabilities `[n, c]`."""
-
-    def answer(self, x: Any, layers: Sequence[str]) -> tuple[Sequence[Any], Any, np.ndarray | None]:
-        """As `read`, and then the slots `[n]` of the model's own labels, if it gives any."""
-        return *self.read(x, layers), None
-
-    def tap(self, x: Any, layers: Sequence[str]) -> tuple[Sequence[Any], Any]:
-        """As `read`, but with the values that the model itself gives, before they are pooled."""
-        return self.read(x, layers)
+    def read(self, x: Any, layers: Sequence[str]) -> Reading:
+        """What the model makes of one block of rows."""
 
     def features(self, values: Any) -> Any:
-        """What `tap` gives for a layer, in NumPy, JAX or very wide sparse rows, as `[n, d]`."""
-        if scipy.sparse.issparse(values):
-            return table_features.hashed(values)
-        return pooling.to_features(
-            pooling.channels_last(values, values.shape[1] > values.shape[-1])
-        )
+        """A layer's `values`, in NumPy or JAX, as `[n, d]`, unless `read` has done that."""
+        return values
 
     def candidates(self, x: Any) -> tuple[str, ...]:
         """The layers worth trying on rows like `x`, the likeliest first; `layer` if it is set."""
@@ -97,20 +88,24 @@ class Base(abc.ABC):
     def encode(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
         """Features `[n, d]` at the first candidate layer, and probabilities `[n, c]`."""
         rows = validation.as_images(x) if self.takes_images else validation.as_rows(x, self.columns)
-        (features,), probs, _ = self.answer_all(rows, self.candidates(rows)[:1])
+        (features,), probs, _ = self.read_all(rows, self.candidates(rows)[:1])
         return features, probs
 
-    def answer_all(self, rows: Any, layers: Sequence[str]) -> tuple[list[Any], np.ndarray, Any]:
-        """`answer` for any number of rows, a block at a time, as float32 arrays of NumPy's."""
-        count, size = rows.shape[0], self.block_rows(rows)
-        pieces = padding.pieces(count, size)
-        blocks = [rows] if count <= size else (validation.take(rows, piece) for piece in pieces)
-        if self.compiled:
-            blocks = (padding.pad_rows(validation.as_dense(b), _BLOCK_SIZES) for b in blocks)
-        # Every block is dispatched before the first is awaited.
-        found, probs, labels = zip(*[self.answer(block, layers) for block in blocks], strict=True)
-        features = [_filled(_joined(parts, count), rows) for parts in zip(*found, strict=True)]
-        return features, _joined(probs, count), None if labels[0] is None else np.hstack(labels)
+    def read_all(self, rows: Any, layers: Sequence[str], each: Callable | None = None) -> Reading:
+        """`read` for any number of rows, with `features` or `each` on the values; in float32."""
+        count, size, read = rows.shape[0], self.block_rows(rows), []
+        for piece in padding.pieces(count, size) or [slice(0)]:
+            block = rows if count <= size else validation.take(rows, piece)
+            if self.compiled:
+                block = padding.pad_rows(validation.as_dense(block), _BLOCK_SIZES)
+            values, probs, labels = self.read(block, layers)
+            read.append((*map(each or self.features, values), probs, labels))
+        # Every block is dispatched before the first is awaited. Joining makes a copy, since a base
+        # may reuse its buffers and JAX's are read-only.
+        *parts, labels = zip(*read, strict=True)
+        *features, probs = (np.concatenate(part, dtype=np.float32)[:count] for part in parts)
+        labels = None if labels[0] is None else np.hstack(labels)
+        return [_filled(values, rows) for values in features], probs, labels
 
 
 def as_base(model: Any) -> Base:
@@ -121,11 +116,6 @@ def as_base(model: Any) -> Base:
             "Wrap the model with from_sklearn, from_torch, from_flax, from_onnx or from_function."
         )
     return model
-
-
-def _joined(parts: Sequence[Any], rows: int) -> np.ndarray:
-    """A copy, since a base may reuse its buffers and JAX's are read-only."""
-    return np.concatenate(parts, dtype=np.float32)[:rows]
 
 
 def _filled(features: np.ndarray, rows: Any) -> np.ndarray:

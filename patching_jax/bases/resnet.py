@@ -94,6 +94,13 @@ def resnet18(
         weights: A safetensors file with timm's names. By default `timm/resnet18.a1_in1k` is
             downloaded from Hugging Face, which needs the extra `hub`.
     """
+    variables = pretrained(head, weights)
+    module = ResNet18(len(variables["params"]["fc"]["bias"]))
+    return from_flax(module, variables, layer, output="logits")
+
+
+def pretrained(head: Any, weights: str | os.PathLike[str] | None = None) -> dict[str, Any]:
+    """The network's variables, for the arguments of `resnet18`."""
     path = download() if weights is None else weights
     try:
         variables = _from_timm(safetensors.numpy.load_file(path))
@@ -107,7 +114,7 @@ def resnet18(
             f"not {list(kernel.shape)} and {list(bias.shape)}."
         )
     variables["params"]["fc"] = {"kernel": kernel, "bias": bias}
-    return from_flax(ResNet18(len(bias)), variables, layer, output="logits")
+    return variables
 
 
 def download() -> str:

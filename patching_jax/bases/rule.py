@@ -21,11 +21,12 @@ class Rule:
 
     Args:
         stated: Thresholds that the model's settings suggest. Each holds until an answer refutes it.
+        known: Whether the model is known to have no other rule. A probe makes it so.
     """
 
-    def __init__(self, stated: Iterable[float] = ()) -> None:
+    def __init__(self, stated: Iterable[float] = (), known: bool = True) -> None:
         self._stated = [threshold for threshold in stated if 0 < threshold < 1 and threshold != 0.5]
-        self._differs = self._probed = False
+        self.known, self._differs, self._probed = known, False, False
         # The second class's highest probability where it lost, and its lowest where it won.
         self._lost, self._won = 0.0, 1.0
 
@@ -50,16 +51,18 @@ class Rule:
         """Whether some threshold, known or not, explains all labels."""
         return self._lost < self._won
 
-    def recall_own(self) -> None:
-        """Takes note that an earlier process found the rule to be the model's `own`."""
-        self._differs, self._lost, self._won = True, 1.0, 0.0
+    def recall(self, own: bool, threshold: float | None = None) -> None:
+        """Takes the rule to be the model's `own`, or else the likeliest class or a `threshold`."""
+        self.known, self._stated = True, self._stated + ([threshold] if threshold else [])
+        if own:
+            self._differs, self._lost, self._won = True, 1.0, 0.0
 
     def see(self, probs: np.ndarray, labels: np.ndarray) -> None:
         """Takes note of the model's probabilities `[n, c]` and the slots `[n]` of its labels."""
         self._differs |= bool((labels != probs.argmax(1)).any())
         second = probs[:, 1] if probs.shape[1] == 2 else labels == 0  # Which no threshold explains.
-        self._lost = float(np.max(second[labels == 0], initial=self._lost))
-        self._won = float(np.min(second[labels != 0], initial=self._won))
+        self._lost = max(self._lost, float(second[labels == 0].max(initial=0)))
+        self._won = min(self._won, float(second[labels != 0].min(initial=1)))
 
     def probe(self, ask: Ask, rows: Rows, probs: np.ndarray) -> None:
         """Once, follows lines between `rows` of different classes to where the label changes.
@@ -69,7 +72,7 @@ class Rule:
         """
         if self._probed or len(others := np.flatnonzero(probs.argmax(1) != probs[0].argmax())) == 0:
             return
-        self._probed = True
+        self._probed = self.known = True
         ends = np.resize(others, _PAIRS)
         starts = np.resize(probs[:, probs[0].argmax()].argsort()[::-1], _PAIRS)
         begun = np.zeros((_PAIRS, 1))

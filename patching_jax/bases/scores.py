@@ -8,7 +8,7 @@ import numpy as np
 
 from patching_jax.bases import outputs
 from patching_jax.bases.further import Further
-from patching_jax.bases.protocol import Base
+from patching_jax.bases.protocol import Base, Reading
 from patching_jax.core import validation
 from patching_jax.core.classes import check_classes
 from patching_jax.core.errors import InputError
@@ -34,7 +34,7 @@ class Scores(Base):
     def tabular(self, layer: str) -> bool:
         return True
 
-    def read(self, x: Any, layers: Sequence[str]) -> tuple[list[np.ndarray], np.ndarray]:
+    def read(self, x: Any, layers: Sequence[str]) -> Reading:
         scores = validation.as_dense(x).astype(np.float64)
         if len(bad := np.argwhere(~((scores >= 0) & (scores <= 1)))):
             row, column = bad[0]
@@ -49,7 +49,7 @@ class Scores(Base):
             raise InputError(
                 f"The scores of a row sum to {total:.3g}, not 1. Name a column for each class."
             )
-        return [features] * len(layers), outputs.narrowed(probs)
+        return [features] * len(layers), outputs.narrowed(probs), None
 
 
 def of_scores(scores: Any) -> tuple[Any, Any]:

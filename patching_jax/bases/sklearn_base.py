@@ -11,7 +11,7 @@ from sklearn import utils
 from sklearn.base import BaseEstimator
 
 from patching_jax.bases import boosters, outputs, sklearn_columns, sklearn_digest, table_features
-from patching_jax.bases.protocol import Base
+from patching_jax.bases.protocol import Base, Reading
 from patching_jax.bases.rule import Rule
 from patching_jax.bases.sklearn_inputs import Inputs
 from patching_jax.core import validation
@@ -28,9 +28,11 @@ class SklearnBase(Base):
         steps: The transformers before the `last` step.
         described: What the last step knows of its columns.
         flags: The number of columns whose gaps are flagged.
+        spells: Whether CatBoost's category 7 has the features of "7", as it has in a file.
     """
 
     rule: Rule
+    spells = True
 
     def __init__(self, model: Any) -> None:
         self.model, self.last = model, sklearn_columns.unwrapped(model)[-1]
@@ -47,7 +49,8 @@ class SklearnBase(Base):
         )
         self.flags = inputs.shape[0] if inputs.shape and (self.steps or takes_gaps) else 0
         binary = len(self.classes) == 2 and hasattr(model, "predict_proba")
-        self.rule = Rule(sklearn_columns.stated_thresholds(model) if binary else ())
+        thresholds = sklearn_columns.stated_thresholds(model) if binary else ()
+        self.rule = Rule(thresholds, known=sklearn_columns.has_plain_rule(model))
         self._shared, self._decider = sklearn_columns.opened(model)
         self._margins = sklearn_columns.gives_margins(model)
         self._checked = False
@@ -59,36 +62,29 @@ class SklearnBase(Base):
     def block_rows(self, x: Any) -> int:
         return table_features.BLOCK_ROWS
 
-    def read(self, x: Any, layers: Sequence[str]) -> tuple[list[np.ndarray], np.ndarray]:
-        return self.answer(x, layers)[:2]
-
-    def answer(self, x: Any, layers: Sequence[str]) -> tuple[list[Any], np.ndarray, np.ndarray]:
+    def read(self, x: Any, layers: Sequence[str]) -> Reading:
         named = self.inputs.named(x)
         typed = self.inputs.typed(named)
         coded = self.inputs.coded(typed)
         try:
             shared = _through(self._shared, coded)
             probs, labels = self._ask(self._decider, shared)
-            if layers:
-                rest = self.steps[len(self._shared) :]
-                table = _as_table(_through(rest, shared) if self.steps else typed)
+            table = self._table(typed, shared) if layers else None
         except Exception as error:  # Pipelines hold the user's own code.
             raise InputError(f"The model fails on these rows: {error}") from error
         if np.isfinite(probs).all():
             self._check(x, named, probs)
             self.rule.see(probs, labels)
             self.rule.probe(lambda rows: self._ask(self._decider, rows), shared, probs)
-        if not layers:
-            return [], outputs.narrowed(probs), labels
-        features = table_features.of_table(table, self.described)
+        found = [table_features.of_table(table, self.described) for _ in layers]
         if self.flags:
-            features = table_features.with_gaps(features, validation.gaps(x))
-        return [features] * len(layers), outputs.narrowed(probs), labels
+            found = [table_features.with_gaps(values, validation.gaps(x)) for values in found]
+        return found, outputs.narrowed(probs), labels
 
     def table(self, x: Any) -> Any:
         """What the last step gets for the rows `x`: a frame, an array or sparse rows `[n, d]`."""
-        rows = self.inputs.typed(self.inputs.named(x))
-        return _as_table(_through(self.steps, self.inputs.coded(rows)) if self.steps else rows)
+        typed = self.inputs.typed(self.inputs.named(x))
+        return self._table(typed, _through(self._shared, self.inputs.coded(typed)))
 
     def stated(self, x: Any) -> np.ndarray:
         """`predict_proba` as the model gives it, or else what stands in for it, `[n, c]`."""
@@ -105,6 +101,16 @@ class SklearnBase(Base):
         sums = stated.sum(1, keepdims=True)
         off = (abs(sums - 1) > 1e-4) & (sums > 0) & (stated.min(1, keepdims=True) >= 0)
         return stated / xp.where(off, sums, 1)
+
+    def _table(self, typed: Any, shared: Any) -> Any:
+        """`table`, from the rows as they are `typed` and as the `shared` steps leave them."""
+        if self.steps:
+            table = _through(self.steps[len(self._shared) :], shared)
+        else:
+            table = self.inputs.spelled(typed) if self.spells else typed
+        if isinstance(table, pd.DataFrame) or scipy.sparse.issparse(table):
+            return table
+        return np.asarray(table).reshape(len(table), -1)
 
     def _ask(self, model: Any, rows: Any) -> tuple[np.ndarray, np.ndarray]:
         """The probabilities `[n, c]` and the slots `[n]` of the labels that `model` gives."""
@@ -188,12 +194,6 @@ def _through(steps: Sequence[Any], rows: Any) -> Any:
 def _copy(rows: Any) -> Any:
     """Any part of a model may work in place."""
     return rows.copy() if hasattr(rows, "copy") else rows
-
-
-def _as_table(table: Any) -> Any:
-    if isinstance(table, pd.DataFrame) or scipy.sparse.issparse(table):
-        return table
-    return np.asarray(table).reshape(len(table), -1)
 
 
 def _cause(given: Any, typed: Any) -> str:

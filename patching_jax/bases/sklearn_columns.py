@@ -8,20 +8,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import special
-from sklearn import (
-    calibration,
-    compose,
-    ensemble,
-    frozen,
-    impute,
-    multiclass,
-    pipeline,
-    preprocessing,
-)
+from sklearn import calibration, compose, ensemble, frozen, impute, multiclass, pipeline
 from sklearn import model_selection as selection
 
 from patching_jax.bases import boosters
 from patching_jax.bases.table_features import TREES, Category, Column, Number, split_columns
+
+# The modules whose classifiers answer the likeliest class, or by a threshold that they state.
+_PLAIN = re.compile(
+    r"catboost|imblearn|lightgbm|patching_jax|xgboost|sklearn\.(calibration|discriminant_analysis|"
+    r"ensemble|frozen|linear_model|model_selection|naive_bayes|neighbors\._classification|"
+    r"neural_network|pipeline|tree)"
+)
 
 
 def unwrapped(model: Any) -> list[Any]:
@@ -42,7 +40,7 @@ def stated_thresholds(model: Any) -> Iterator[float]:
     """Probabilities of the second class that the settings of `model` and its parts suggest."""
     if gives_margins(model):
         yield float(special.expit(0.5))
-    for part in unwrapped(model):
+    for part in _deciders(model):
         if boosters.library(part) == "catboost":
             yield float(dict(part.get_metadata()).get("binclass_probability_threshold", 0.5))
         flipped = hasattr(part, "pos_label") and part.pos_label == model.classes_[0]
@@ -51,8 +49,14 @@ def stated_thresholds(model: Any) -> Iterator[float]:
                 of_score = getattr(part, "response_method", None) == "decision_function"
                 threshold = float(special.expit(value) if of_score else value)
                 yield 1 - threshold if flipped else threshold
-        if hasattr(part, "final_estimator_"):
-            yield from stated_thresholds(part.final_estimator_)
+
+
+def has_plain_rule(model: Any) -> bool:
+    """Whether its labels follow from its probabilities and `stated_thresholds`, without asking."""
+    return not hasattr(model, "predict_proba") or all(
+        _PLAIN.match(type(part).__module__) and getattr(part, "loss", None) != "modified_huber"
+        for part in _deciders(model)
+    )
 
 
 def transformers(model: Any) -> list[Any]:
@@ -100,7 +104,7 @@ def readers(model: Any, names: Sequence[str]) -> Iterator[tuple[Any, Sequence[st
         for member in members:
             yield from readers(member, names)
         if getattr(model, "passthrough", False):
-            yield preprocessing.FunctionTransformer(), names
+            yield "passthrough", names
     else:
         yield model, names
 
@@ -123,6 +127,17 @@ def described(model: Any) -> dict[int, Column]:
     return split_columns(
         split for tree in trees for split in zip(tree.feature, tree.threshold, strict=True)
     )
+
+
+def _deciders(model: Any) -> Iterator[Any]:
+    """`model`, and those inside it that have a say in how probabilities become labels."""
+    for part in unwrapped(model):
+        yield part
+        if isinstance(part, ensemble.StackingClassifier):
+            yield from _deciders(part.final_estimator_)
+            return
+        if isinstance(part, calibration.CalibratedClassifierCV | ensemble.VotingClassifier):
+            return
 
 
 def _members(model: Any) -> list[Any]:

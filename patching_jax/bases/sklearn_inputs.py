@@ -125,13 +125,18 @@ class Inputs:
         if not isinstance(x, pd.DataFrame) or not (self.cut or self.hashed):
             return x
         cast = {name: names.categorical(x[name]) for name, names in self.cut.items()}
-        for name in self.hashed:  # CatBoost refuses floats and gaps, and takes 7 for "7".
+        spelled = self.spelled(x)
+        return x.assign(**cast, **{name: spelled[name].fillna("") for name in self.hashed})
+
+    def spelled(self, x: Any) -> Any:
+        """Rows with CatBoost's categories as text. It refuses floats, and takes 7 for "7"."""
+        for name in self.hashed if isinstance(x, pd.DataFrame) else ():
             codes, values = pd.factorize(x[name])
             if len(values):
                 self.holds_text[name] = isinstance(values[0], str)
-            spelled = [str(int(v) if isinstance(v, float) and v % 1 == 0 else v) for v in values]
-            cast[name] = np.array([*spelled, ""], object)[codes]
-        return x.assign(**cast)
+            texts = [str(int(v) if isinstance(v, float) and v % 1 == 0 else v) for v in values]
+            x = x.assign(**{name: pd.Series(np.array([*texts, None])[codes], x.index, object)})
+        return x
 
     def _cast(self, x: pd.DataFrame, name: str, dtype: Any) -> Any:
         """The column in the type that the model needs for it, or None if it has that."""

@@ -6,7 +6,7 @@ takes arrays takes NumPy's and JAX's alike, so that an export traces the very sa
 
 import collections
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,26 +47,28 @@ class Number(NamedTuple):
         low, centre, high = np.quantile(points, [0.1, 0.5, 0.9]).tolist()
         return cls(centre, high - low, len(points) >= _MANY_SPLITS)
 
-    def features(self, cells: Any) -> np.ndarray:
-        """`[n]` to `[n, 1]`. Text that nothing announced gets an arbitrary number of its own."""
-        numbers, digests = numbers_and_digests(cells, blank=False)
-        return of_numbers(np.where(digests < 0, numbers, arbitrary(digests))[:, None], [self])
-
 
 class Category(NamedTuple):
     """A column of categories, of which the model has seen those `known`, if it says."""
 
     known: tuple[Any, ...] = ()
 
-    def features(self, cells: Any) -> np.ndarray:
-        """`[n]` to `[n, k]`: one-hot, or two hashed slots for each of too many categories."""
-        codes, values = pd.factorize(cells)
-        if 0 < len(self.known) <= CATEGORY_SLOTS:
-            slots = {value: slot for slot, value in enumerate(self.known)}
-            table = np.eye(len(slots) + 1, len(slots))[[slots.get(v, -1) for v in values]]
-        else:
-            table = two_hot(np.array([_digest(value) for value in values], np.int64))
-        return np.pad(table, ((0, 1), (0, 0)))[codes]  # An empty cell has the code -1.
+    @property
+    def one_hot(self) -> bool:
+        """Whether each has a slot of its own. Too many share two hashed slots each."""
+        return 0 < len(self.known) <= CATEGORY_SLOTS
+
+    def code(self, value: Any) -> int:
+        """The slot of a value, or -1; or else its digest."""
+        if not self.one_hot:
+            return _digest(value)
+        return self.known.index(value) if value in self.known else -1
+
+    def features(self, codes: Any) -> Any:
+        """`[n]` to `[n, k]`. An empty cell has the code -1."""
+        if self.one_hot:
+            return (codes[:, None] == np.arange(len(self.known))).astype("float64")
+        return two_hot(codes)
 
 
 Column = Number | Category
@@ -82,24 +84,61 @@ def split_columns(splits: Iterable[tuple[Any, Any]]) -> dict[int, Column]:
 
 def of_table(table: Any, columns: Mapping[int, Column]) -> Any:
     """A frame, an array or sparse rows `[n, d]` as features. `columns` may describe some."""
-    described = [columns.get(i, Number()) for i in range(min(table.shape[1], HASHED_WIDTH + 1))]
-    if not isinstance(table, pd.DataFrame) and table.dtype != object:
-        if table.shape[1] > HASHED_WIDTH:
-            return hashed(table)
-        table = table.toarray() if scipy.sparse.issparse(table) else table
-        if all(isinstance(column, Number) for column in described):
-            return narrowed(of_numbers(table, described))
-    cells = [column for _, column in table.items()] if isinstance(table, pd.DataFrame) else table.T
-    return narrowed(np.hstack([columns.get(i, Number()).features(c) for i, c in enumerate(cells)]))
+    if is_wide(table):
+        return hashed(table)
+    table = table.toarray() if scipy.sparse.issparse(table) else table
+    return of_cells(*read_cells(table, columns), columns)
 
 
-def of_numbers(cells: Any, columns: Sequence[Any]) -> Any:
-    """Numbers `[n, d]` in float64, as their `columns` of the kind `Number` ask."""
-    xp = cells.__array_namespace__()
-    centre, scale, tame = map(np.array, zip(*columns, strict=True))
-    z = (cells.astype("float64") - centre) / scale
+def is_wide(table: Any) -> bool:
+    """Whether it is hashed as it is: a matrix of numbers, such as the counts of many words."""
+    return table.shape[1] > HASHED_WIDTH and _all_numbers(table)
+
+
+def read_cells(
+    table: Any, columns: Mapping[int, Column], blank: bool = False
+) -> tuple[Any, dict[int, Any]]:
+    """The numbers `[n, d]` of a `table`, NaN elsewhere, and codes `[n]` for its other columns.
+
+    The code of a text is its digest, unless its `Category` has another. That of an empty cell is
+    -1, and with `blank` that of "" too.
+    """
+    categories = {i: column for i, column in columns.items() if isinstance(column, Category)}
+    if not categories and _all_numbers(table):
+        return table.astype("float64"), {}
+    numbers, codes = np.full(table.shape, np.nan), {}
+    every = [cells for _, cells in table.items()] if isinstance(table, pd.DataFrame) else table.T
+    for index, cells in enumerate(every):
+        if index in categories:
+            places, values = pd.factorize(cells)
+            codes[index] = np.array([*map(categories[index].code, values), -1])[places]
+        elif isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "biuf":
+            numbers[:, index] = cells
+        else:
+            places, values = pd.factorize(cells)
+            real = [v if isinstance(v, _REAL) else np.nan for v in values]
+            text = [
+                -1 if isinstance(v, _REAL) or (blank and v == "") else _digest(v) for v in values
+            ]
+            numbers[:, index] = np.array([*real, np.nan])[places]
+            codes[index] = np.array([*text, -1])[places]
+    return numbers, codes
+
+
+def of_cells(numbers: Any, codes: Mapping[int, Any], columns: Mapping[int, Column]) -> Any:
+    """The features for what `read_cells` gives. Text that nothing announced counts as a number."""
+    xp = numbers.__array_namespace__()
+    described = [columns.get(index, Number()) for index in range(numbers.shape[1])]
+    slots, texts = {}, {}
+    for index, code in codes.items():
+        if isinstance(column := described[index], Category):
+            slots[index], described[index] = column.features(code), Number()
+        else:
+            texts[index] = xp.where(code < 0, numbers[:, index], code / 2**31 - 1)[:, None]
+    centre, scale, tame = map(np.array, zip(*described, strict=True))
+    z = (_spliced(numbers, texts) - centre) / scale
     z = xp.where(xp.isnan(z), 0, z)
-    return xp.where(tame, tamed(z), z) if tame.any() else z
+    return narrowed(_spliced(xp.where(tame, tamed(z), z) if tame.any() else z, slots))
 
 
 def tamed(z: Any) -> Any:
@@ -134,14 +173,9 @@ def hashed(rows: Any, width: int = HASHED_WIDTH) -> Any:
 
 
 def two_hot(digests: Any, width: int = CATEGORY_SLOTS) -> Any:
-    """Two of `width` slots `[n, width]` for each of the `digests` `[n]` of categories."""
+    """Two of `width` slots `[n, width]` for each of the `digests` `[n]` that is not negative."""
     first, second = (d[:, None] % width == np.arange(width) for d in (digests, digests // width))
-    return first.astype("float64") - second.astype("float64") / 2
-
-
-def arbitrary(digests: Any) -> Any:
-    """A number from -1 to 1 for each of the `digests` of texts."""
-    return digests / 2**31 - 1
+    return (first.astype("float64") - second.astype("float64") / 2) * (digests[:, None] >= 0)
 
 
 def with_gaps(features: Any, gaps: Any) -> Any:
@@ -156,17 +190,17 @@ def filled(features: Any) -> Any:
     return xp.where(xp.isnan(features), EMPTY, features) if features.dtype.kind == "f" else features
 
 
-def numbers_and_digests(cells: Any, blank: bool = True) -> tuple[np.ndarray, np.ndarray]:
-    """For each of `cells` `[n]`, its number or NaN, and the digest of its text or -1.
+def _all_numbers(table: Any) -> bool:
+    return not isinstance(table, pd.DataFrame) and table.dtype != object
 
-    With `blank`, "" counts as empty.
-    """
-    if isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "biuf":
-        return np.asarray(cells, np.float64), np.full(len(cells), -1)
-    codes, values = pd.factorize(cells)
-    numbers = [v if isinstance(v, _REAL) else np.nan for v in values]
-    digests = [-1 if isinstance(v, _REAL) or (blank and v == "") else _digest(v) for v in values]
-    return np.array([*numbers, np.nan], np.float64)[codes], np.array([*digests, -1])[codes]
+
+def _spliced(rows: Any, blocks: Mapping[int, Any]) -> Any:
+    """`rows` `[n, d]` with `blocks` `[n, k]` in the place of some columns."""
+    parts, start = [], 0
+    for index in sorted(blocks):
+        parts += [rows[:, start:index], blocks[index]]
+        start = index + 1
+    return rows.__array_namespace__().hstack([*parts, rows[:, start:]]) if blocks else rows
 
 
 def _folded(rows: Any, width: int) -> Any:

@@ -6,18 +6,17 @@ Layers are named as in Flax: `features.3` (a module's output), `features.3:relu`
 import collections
 import contextlib
 import copy
+import functools
 import hashlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from patching_jax.bases import layer_choice, outputs, pooling, table_features
-from patching_jax.bases.protocol import Base
+from patching_jax.bases.protocol import Base, Reading
 from patching_jax.core import concurrency, validation
 from patching_jax.core.errors import InputError, check_choice
-
-Listener = Callable[[str, Any, Any], None]
 
 
 class TorchBase(Base):
@@ -27,7 +26,7 @@ class TorchBase(Base):
         import torch
 
         self._module, self._output = _uncompiled(frozen_copy(module)), output
-        self._lock = concurrency.Lock()  # Hooks would hear the rows of another thread.
+        self._lock = concurrency.Lock()
         self.layer, self.fingerprint = layer, digest(module)
         parts = dict(self._module.named_modules())
         # TorchScript takes no hooks, which leaves its input.
@@ -37,125 +36,95 @@ class TorchBase(Base):
         kinds = [getattr(part, "original_name", type(part).__name__) for part in parts.values()]
         self._embeds = any(kind.startswith("Embedding") for kind in kinds)
         self._embeds |= "aten::embedding" in str(getattr(self._module, "inlined_graph", ""))
-        self.channels_first = any("Conv" in kind for kind in kinds)
-        if layer not in (None, "input"):
-            check_choice("layer", _owner(layer or ""), self._parts)
+        self._convolves = any("Conv" in kind for kind in kinds)
+        if layer and layer != "input":
+            check_choice("layer", _owner(layer), self._parts)
 
     def candidates(self, x: Any) -> tuple[str, ...]:
         if self.layer is not None:
             return (self.layer,)
-        import torch
-
-        rows = self._as_input(validation.take(validation.as_rows(x), np.zeros(2, int)))
         taps: dict[tuple[int, int], layer_choice.Tap] = {}  # By a tensor's id and version,
         alive, depth = [], 0  # which are unique only while it lives.
 
-        def note(name: str, value: Any, part: Any) -> None:
+        def note(name: str, value: Any, maker: Any) -> None:
             nonlocal depth
-            is_output = ":" not in name and part is not None
-            depth += is_output and any(w.ndim > 1 for w in part.parameters(recurse=False))
-            if _has_rows(value, 2) and not name.endswith(":relu"):
+            depth += maker is not None and any(w.ndim > 1 for w in maker.parameters(recurse=False))
+            if _has_rows(value, 2):
                 alive.append(value)
                 # A value that several modules return in turn goes by the outermost one.
                 key = id(value), value._version
-                if key not in taps or (is_output and any(part.children())):
-                    taps[key] = layer_choice.Tap(
-                        name, self._oriented(to_numpy(value)).shape[1:], depth
-                    )
+                if key not in taps or (maker is not None and any(maker.children())):
+                    shape = pooling.channels_last(to_numpy(value), self._convolves).shape[1:]
+                    taps[key] = layer_choice.Tap(name, shape, depth)
 
-        with torch.inference_mode(False), torch.no_grad(), self._listening(self._parts, note):
-            rows = rows.clone()
-            note("input", rows, None)
-            self._run(rows)
+        self._run(validation.take(validation.as_rows(x), np.zeros(2, int)), self._parts, note)
         return layer_choice.candidates(list(taps.values())) or ("input",)
 
-    def read(self, x: Any, layers: Sequence[str]) -> tuple[list[np.ndarray], np.ndarray]:
-        return self._tap(x, layers, lambda value: self.features(to_numpy(value)))
-
     def features(self, values: Any) -> Any:
-        return table_features.bounded(pooling.to_features(self._oriented(values)))
+        maps = pooling.channels_last(values, self._convolves)
+        return table_features.bounded(pooling.to_features(maps))
 
-    def tap(self, x: Any, layers: Sequence[str]) -> tuple[list[np.ndarray], np.ndarray]:
-        return self._tap(x, layers, lambda value: to_numpy(value).copy())
-
-    def _tap(
-        self, x: Any, layers: Sequence[str], convert: Callable[[Any], np.ndarray]
-    ) -> tuple[list[np.ndarray], np.ndarray]:
-        import torch
-
+    def read(self, x: Any, layers: Sequence[str]) -> Reading:
         # A lone row goes in twice, since `squeeze` would drop the axis of the rows.
         count, found = x.shape[0], {}
-        rows = self._as_input(x if count > 1 else validation.take(x, np.zeros(2, int)))
-        layers = [_plain(layer) for layer in layers]
+        rows = x if count > 1 else validation.take(x, np.zeros(2, int))
 
-        def keep(name: str, value: Any, part: Any) -> None:
-            # At once, since the next module may work in place.
-            if name in layers and _has_rows(value, len(rows)):
-                found[name] = convert(value)
+        def keep(name: str, value: Any, maker: Any) -> None:
+            for layer in layers:
+                if _plain(layer) in (name, f"{name}:relu") and _has_rows(value, rows.shape[0]):
+                    # A copy at once, since the next module may work in place.
+                    kept = value.clone() if _plain(layer) == name else value.relu()
+                    found[layer] = to_numpy(kept)[:count]
 
-        owners = {_owner(layer) for layer in layers} & self._parts.keys()
-        with torch.inference_mode(), self._listening(owners, keep):
-            keep("input", rows, None)
-            scores = self._run(rows)
+        scores = to_numpy(self._run(rows, self._parts.keys() & map(_owner, layers), keep))
         if missing := [layer for layer in layers if layer not in found]:
             raise InputError(f"The layer {missing[0]!r} does not hold numbers for each row.")
-        scores = to_numpy(scores)
         probs = outputs.to_probabilities(scores, self._output.of(scores))
-        return [found[layer][:count] for layer in layers], probs[:count]
+        return [found[layer] for layer in layers], probs[:count], None
 
-    @contextlib.contextmanager
-    def _listening(self, names: Any, listener: Listener) -> Iterator[None]:
-        """Tells `listener` of the values that go into and come out of the modules `names`."""
+    @concurrency.exclusive  # Hooks would hear the rows of another thread.
+    def _run(self, x: Any, names: Iterable[str], listen: Callable[[str, Any, Any], None]) -> Any:
+        """The module's scores. Meanwhile `listen` hears of the input, and of the parts `names`.
+
+        It gets the name of a layer, its value, and the part if the value is that part's output.
+        """
+        import torch
+
         calls: collections.Counter[str] = collections.Counter()
 
-        def hooks(name: str, part: Any) -> tuple[Any, Any]:
-            def label() -> str:
-                return name if calls[name] == 1 else f"{name}#{calls[name]}"
+        def hook(name: str, part: Any, args: Any, *result: Any) -> None:
+            calls[name] += not result
+            layer = name if calls[name] == 1 else f"{name}#{calls[name]}"
+            value = result[0] if result else args
+            value = value[0] if isinstance(value, tuple) and value else value
+            listen(layer if result else f"{layer}:input", value, part if result else None)
 
-            def before(_: Any, args: Any) -> None:
-                calls[name] += 1
-                listener(f"{label()}:input", args[0] if args else None, part)
-
-            def after(_: Any, args: Any, result: Any) -> None:
-                value = result[0] if isinstance(result, tuple) and result else result
-                listener(label(), value, part)
-                if _plain(self.layer or "") == f"{label()}:relu" and _has_rows(value, None):
-                    listener(f"{label()}:relu", value.relu(), part)
-
-            return part.register_forward_pre_hook(before), part.register_forward_hook(after)
-
-        with self._lock, contextlib.ExitStack() as stack:
+        # A copy, in the type of the weights unless it holds bytes or indices to embed.
+        rows = np.array(validation.as_dense(x), order="C")
+        keeps = rows.dtype == np.uint8 or (self._embeds and rows.dtype.kind in "iu")
+        with torch.inference_mode(False), torch.no_grad(), contextlib.ExitStack() as hooks:
             for name in names:
-                for handle in hooks(name, self._parts[name]):
-                    stack.enter_context(handle)
-            yield
-
-    def _run(self, rows: Any) -> Any:
-        try:
-            result = self._module(rows)
-        except (RuntimeError, TypeError, ValueError, IndexError) as error:
-            raise InputError(
-                f"The base fails on {rows.dtype} rows of the shape {list(rows.shape[1:])}: {error}"
-            ) from error
+                part, own = self._parts[name], functools.partial(hook, name)
+                hooks.enter_context(part.register_forward_pre_hook(own))
+                hooks.enter_context(part.register_forward_hook(own))
+            given = torch.from_numpy(rows).to(
+                self._like.device, None if keeps else self._like.dtype
+            )
+            listen("input", given, None)
+            try:
+                result = self._module(given)
+            except (RuntimeError, TypeError, ValueError, IndexError) as error:
+                raise InputError(
+                    f"The base fails on {given.dtype} rows of the shape {list(rows.shape[1:])}: "
+                    f"{error}"
+                ) from error
         scores = result.get("logits") if isinstance(result, Mapping) else result
-        if not isinstance(scores, type(rows)):
+        if not isinstance(scores, torch.Tensor):
             raise InputError(
                 f"The module must return one tensor, not a {type(result).__name__}. "
                 "Use from_function for it."
             )
         return scores
-
-    def _as_input(self, x: Any) -> Any:
-        """A copy, in the type of the weights unless it holds bytes or indices to embed."""
-        import torch
-
-        rows = validation.as_dense(x)
-        keeps = rows.dtype == np.uint8 or (self._embeds and rows.dtype.kind in "iu")
-        tensor = torch.from_numpy(np.array(rows, order="C"))
-        return tensor.to(self._like.device, None if keeps else self._like.dtype)
-
-    def _oriented(self, value: Any) -> np.ndarray:
-        return pooling.channels_last(value, self.channels_first)
 
 
 def from_torch(module: Any, layer: str | None = None, *, output: str = "auto") -> TorchBase:
@@ -248,9 +217,9 @@ def _owner(layer: str) -> str:
     return _plain(layer).removesuffix(":input").removesuffix(":relu").partition("#")[0]
 
 
-def _has_rows(value: Any, rows: int | None) -> bool:
+def _has_rows(value: Any, rows: int) -> bool:
     import torch
 
     # An encoder that skips padding nests its values, whose sizes then depend on the batch.
     dense = isinstance(value, torch.Tensor) and not value.is_nested
-    return dense and value.ndim >= 2 and rows in (None, len(value))
+    return dense and value.ndim >= 2 and len(value) == rows

@@ -12,7 +12,7 @@ import PIL.Image
 import PIL.ImageOps
 
 from patching_jax.bases import outputs, pooling, torch_base
-from patching_jax.bases.protocol import Base
+from patching_jax.bases.protocol import Base, Reading
 from patching_jax.core import concurrency, padding, validation
 from patching_jax.core.errors import InputError, check_choice
 
@@ -25,7 +25,7 @@ class TransformersBase(Base):
     """What `from_transformers` returns. `hidden_k` is the mean over positions after block `k`."""
 
     def __init__(self, model: Any, prepare: Any, layer: str | None, states: int) -> None:
-        self._model, self._prepare = model, prepare
+        self._model, self._prepare = model.requires_grad_(False), prepare
         self._lock = concurrency.Lock()  # A fast tokenizer keeps each call's padding as state.
         self._layers = [f"hidden_{block}" for block in range(states)]
         if layer is not None:
@@ -45,23 +45,21 @@ class TransformersBase(Base):
         kind, config, weights = state["_model"]
         model = kind(config)
         model.load_state_dict(weights, assign=True)
-        vars(self).update(state, _model=model.to(model.device).eval())
+        vars(self).update(state, _model=model.to(model.device).eval().requires_grad_(False))
 
     def candidates(self, x: Any) -> tuple[str, ...]:
         """An earlier block too: the last may have dropped all that its own classes do not need."""
         earlier = self._layers[2 * (len(self._layers) - 1) // 3]
         return (self.layer,) if self.layer else (earlier, self._layers[-1])
 
-    def read(self, x: Any, layers: Sequence[str]) -> tuple[list[np.ndarray], np.ndarray]:
+    def read(self, x: Any, layers: Sequence[str]) -> Reading:
         for layer in layers:
             check_choice("layer", layer, self._layers)
         try:
             *features, logits = self._run(x, [self._layers.index(layer) for layer in layers])
-        except InputError:
-            raise
         except (RuntimeError, TypeError, ValueError, IndexError) as error:
             raise InputError(f"The model fails on these rows: {error}") from error
-        return features, outputs.to_probabilities(logits, "logits")
+        return features, outputs.to_probabilities(logits, "logits"), None
 
     @abc.abstractmethod
     def _run(self, x: Any, blocks: Sequence[int]) -> list[np.ndarray]:
@@ -110,8 +108,6 @@ class TextBase(TransformersBase):
     @concurrency.exclusive
     def _forward(self, texts: list[str], blocks: Sequence[int]) -> tuple[list[np.ndarray], bool]:
         """As `_run`, and whether the first text was padded."""
-        import torch
-
         tokenizer = self._prepare
         options = {"truncation": True, "max_length": self._tokens, "return_attention_mask": True}
         options |= {"padding": len(texts) > 1, "return_tensors": "pt"}
@@ -121,14 +117,10 @@ class TextBase(TransformersBase):
             texts = [text if kept else mark for text, kept in zip(texts, full, strict=True)]
             tokens = tokenizer(texts, **options)
         tokens = tokens.to(self._model.device)
-        with torch.inference_mode():
-            result = self._model(**tokens, output_hidden_states=bool(blocks), return_dict=True)
-            states = result.get("hidden_states") or result.get("encoder_hidden_states")
-            mask = tokens["attention_mask"][..., None].float()
-            means = [
-                (states[block] * (mask / mask.sum(1, keepdim=True))).sum(1) for block in blocks
-            ]
-        return list(map(torch_base.to_numpy, (*means, result.logits))), not mask[0].all()
+        states, logits = _call(self._model, tokens, bool(blocks))
+        mask = tokens["attention_mask"][..., None].float()
+        means = [(states[block] * (mask / mask.sum(1, keepdim=True))).sum(1) for block in blocks]
+        return [*map(torch_base.to_numpy, means), logits], not mask[0].all()
 
 
 class ImageBase(TransformersBase):
@@ -139,27 +131,23 @@ class ImageBase(TransformersBase):
 
     def __init__(self, model: Any, processor: Any, layer: str | None) -> None:
         self._model, self._prepare = model, processor
-        states = self._forward([np.zeros((64, 64, 3), np.uint8)], True).hidden_states
+        states, _ = self._forward([np.zeros((64, 64, 3), np.uint8)], True)
         super().__init__(model, processor, layer, len(states))
 
     def block_rows(self, x: Any) -> int:
         return _ROWS
 
     def _run(self, x: Any, blocks: Sequence[int]) -> list[np.ndarray]:
-        result = self._forward(x, bool(blocks))
-        maps = (torch_base.to_numpy(result.hidden_states[block]) for block in blocks)
+        states, logits = self._forward(x, bool(blocks))
+        maps = (torch_base.to_numpy(states[block]) for block in blocks)
         maps = (pooling.channels_last(values, values.ndim > 3) for values in maps)
-        means = [values.mean(tuple(range(1, values.ndim - 1))) for values in maps]
-        return [*means, torch_base.to_numpy(result.logits)]
+        return [*(values.mean(tuple(range(1, values.ndim - 1))) for values in maps), logits]
 
-    def _forward(self, x: Any, states: bool) -> Any:
-        import torch
-
+    def _forward(self, x: Any, states: bool) -> tuple[Any, np.ndarray]:
         mode = "L" if getattr(self._model.config, "num_channels", 3) == 1 else "RGB"
         pixels = self._prepare([_image(row).convert(mode) for row in x], return_tensors="pt")
         pixels = pixels.to(device=self._model.device, dtype=self._model.dtype)
-        with torch.inference_mode():
-            return self._model(**pixels, output_hidden_states=states, return_dict=True)
+        return _call(self._model, pixels, states)
 
 
 def from_transformers(
@@ -201,6 +189,13 @@ def from_transformers(
     return kind(model, _load_tokenizer(model) if tokenizer is None else tokenizer, layer)
 
 
+def _call(model: Any, inputs: Any, states: bool) -> tuple[Any, np.ndarray]:
+    """The hidden `states`, if they are asked for, and the logits."""
+    result = model(**inputs, output_hidden_states=states, return_dict=True)
+    hidden = result.get("hidden_states") or result.get("encoder_hidden_states")
+    return hidden, torch_base.to_numpy(result.logits)
+
+
 def _is(model: Any, task: str) -> bool:
     return any(task in kind.__name__ for kind in type(model).__mro__)
 
@@ -240,16 +235,13 @@ def _image(row: Any) -> PIL.Image.Image:
     if isinstance(row, PIL.Image.Image):
         return PIL.ImageOps.exif_transpose(row)  # As the library's own pipeline does.
     pixels = np.asarray(row)
-    if (
-        pixels.dtype != np.uint8
-        or pixels.ndim < 2
-        or pixels.shape[2:] not in ((), (1,), (3,), (4,))
-    ):
+    channels = pixels.shape[2:]
+    if pixels.dtype != np.uint8 or pixels.ndim < 2 or channels not in ((), (1,), (3,), (4,)):
         raise InputError(
             "The model takes PIL images or uint8 arrays [height, width, 3], "
             f"not {pixels.dtype} {list(pixels.shape)}."
         )
-    return PIL.Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+    return PIL.Image.fromarray(pixels[..., 0] if channels == (1,) else pixels)
 
 
 def _joined(parts: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:

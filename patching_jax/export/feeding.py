@@ -9,12 +9,13 @@ import pandas as pd
 from patching_jax.bases import further, outputs
 from patching_jax.bases.onnx_base import OnnxBase
 from patching_jax.bases.protocol import Base
-from patching_jax.core import padding, validation
+from patching_jax.core import validation
 from patching_jax.core.errors import InputError
 from patching_jax.core.validation import Rows
 
 PROBABILITIES, LABEL = "base_probabilities", "base_label"
 FEATURES = ("features", "more_features")
+OUTPUTS = ("label", "probabilities")
 
 Feed = dict[str, np.ndarray]
 
@@ -29,47 +30,32 @@ class Feeder:
     """
 
     def __init__(self, base: Base, inputs: Mapping[str, np.dtype], layers: Sequence[str]) -> None:
-        self._inputs, self._layers = dict(inputs), list(layers)
-        self._split = None
-        if isinstance(base, further.Further):
-            self._split, base = (base.own, base.columns), base.model
-        self._onnx = base.inputs if isinstance(base, OnnxBase) else None
-        self._base: Any = base if PROBABILITIES in inputs and not self._onnx else None
+        self._inputs, self._layers, model = dict(inputs), list(layers), further.model_of(base)
+        self._split = (base.own, base.columns) if isinstance(base, further.Further) else None
+        self._onnx = model.inputs if isinstance(model, OnnxBase) else None
+        self._base: Any = model if PROBABILITIES in inputs and not self._onnx else None
 
     def __call__(self, rows: Rows) -> Feed:
-        feed: Feed = {}
+        base, feed = self._base, {}
         if self._split:
             rows, others = further.split(rows, *self._split)
             feed = self._by_column(others, list(others))
         if self._onnx:
             return feed | self._onnx.feed(rows)
-        table = rows
-        if hasattr(self._base, "stated"):
-            table = self._sklearn(rows, feed)
-        elif self._base:
-            return feed | self._tapped(rows)
+        if hasattr(base, "stated"):  # scikit-learn's.
+            feed[PROBABILITIES] = outputs.narrowed(base.stated(rows))
+            if LABEL in self._inputs:
+                feed[LABEL] = np.array(base.classes, self._inputs[LABEL])[base.read(rows, [])[2]]
+            if base.flags and base.steps:
+                feed["gaps"] = validation.as_dense(validation.gaps(rows))
+            rows = base.table(rows) if base.steps else rows
+        elif base:
+            found, probs, _ = base.read_all(rows, self._layers, validation.as_dense)
+            return feed | dict(zip(FEATURES, found, strict=False)) | {PROBABILITIES: probs}
         names = [name for name in self._inputs if name not in feed]
         if names in (["rows"], ["features"]) and not self._inputs[names[0]].hasobject:
-            return feed | {names[0]: validation.as_dense(table).astype(self._inputs[names[0]])}
-        return feed | self._by_column(table, names)
-
-    def _sklearn(self, rows: Rows, feed: Feed) -> Rows:
-        """Adds what the model says to `feed`, and gives the table of its last step."""
-        base = self._base
-        feed[PROBABILITIES] = outputs.narrowed(base.stated(rows))
-        if LABEL in self._inputs:
-            feed[LABEL] = np.array(base.classes, self._inputs[LABEL])[base.answer(rows, [])[2]]
-        if base.flags and base.steps:
-            feed["gaps"] = validation.as_dense(validation.gaps(rows))
-        return base.table(rows) if base.steps else rows
-
-    def _tapped(self, rows: Rows) -> Feed:
-        blocks = []
-        for piece in padding.pieces(rows.shape[0], self._base.block_rows(rows)):
-            tapped, probs = self._base.tap(validation.take(rows, piece), self._layers)
-            blocks.append([validation.as_dense(part) for part in (*tapped, probs)])
-        parts = (np.concatenate(part, dtype=np.float32) for part in zip(*blocks, strict=True))
-        return dict(zip([*FEATURES[: len(self._layers)], PROBABILITIES], parts, strict=True))
+            return feed | {names[0]: validation.as_dense(rows).astype(self._inputs[names[0]])}
+        return feed | self._by_column(rows, names)
 
     def _by_column(self, table: Rows, names: Sequence[str]) -> Feed:
         """The columns of `table`, in order, as the inputs `names`, each `[n, 1]`."""

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -11,6 +11,8 @@ from numpy.typing import DTypeLike
 
 ML = "ai.onnx.ml"
 MICROSOFT = "com.microsoft"
+OPSET = 20  # The lowest that onnxruntime 1.20 runs with all the operators on text.
+_VERSIONS, _IR_VERSION = {"": OPSET, ML: 2, MICROSOFT: 1}, 9
 
 
 class Value(NamedTuple):
@@ -28,6 +30,9 @@ class Value(NamedTuple):
 
 # A NumPy array is a constant: the same for all rows, and without their axis.
 Array: TypeAlias = Value | np.ndarray
+# What stands for a base: the features `[d]` of each layer that a patch reads, the probabilities
+# `[c]`, and the slot of the model's own label, where these do not tell it.
+Front: TypeAlias = tuple[list[Value], Value, Value | None]
 
 
 class Graph:
@@ -125,18 +130,21 @@ class Graph:
     def finish(self, outputs: Mapping[str, Value]) -> onnx.GraphProto:
         """The graph with these `outputs`, and only the nodes and constants that they need."""
         named = [onnx.helper.make_node("Identity", [v.name], [n]) for n, v in outputs.items()]
-        nodes, needed = live([*self._nodes.values(), *named], outputs)
-        return onnx.helper.make_graph(
-            nodes,
+        graph = onnx.helper.make_graph(
+            [*self._nodes.values(), *named],
             self.prefix,
             [_declared(value.name, value) for value in self.inputs],
             [_declared(name, value) for name, value in outputs.items()],
-            [
-                onnx.numpy_helper.from_array(array, name)
-                for name, array in self._constants.values()
-                if name in needed
-            ],
+            [onnx.numpy_helper.from_array(array, name) for name, array in self._constants.values()],
         )
+        return prune(graph)
+
+    def model(self, outputs: Mapping[str, Value]) -> onnx.ModelProto:
+        """The model around what `finish` gives."""
+        graph = self.finish(outputs)
+        domains = sorted({node.domain for node in nodes_of(graph)})
+        versions = [onnx.helper.make_opsetid(domain, _VERSIONS[domain]) for domain in domains]
+        return onnx.helper.make_model(graph, opset_imports=versions, ir_version=_IR_VERSION)
 
     def _repeat(self, constant: np.ndarray, like: Value) -> Value:
         rows = self.op("Shape", like, end=1)
@@ -152,28 +160,27 @@ class Graph:
         return self._constants.setdefault(key, (f"{self.prefix}c{len(self._constants)}", array))[0]
 
 
-def live(
-    nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]
-) -> tuple[list[onnx.NodeProto], set[str]]:
-    """Those of `nodes` that `outputs` depend on, and the values that they read."""
-    kept, needed = [], set(outputs)
-    for node in reversed(nodes):
+def prune(graph: onnx.GraphProto) -> onnx.GraphProto:
+    """Takes the nodes and constants that no output depends on out of `graph`, and returns it."""
+    needed = {value.name for value in (*graph.input, *graph.output)}
+    for index, node in reversed(list(enumerate(graph.node))):
         if needed.intersection(node.output):
-            kept.append(node)
-            needed.update(name for inner in _within(node) for name in inner.input)
-    return kept[::-1], needed
+            bodies = (inner for attribute in node.attribute for inner in nodes_of(attribute.g))
+            needed.update(name for inner in (node, *bodies) for name in inner.input)
+        else:
+            del graph.node[index]
+    for index, tensor in reversed(list(enumerate(graph.initializer))):
+        if tensor.name not in needed:
+            del graph.initializer[index]
+    return graph
 
 
 def nodes_of(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
     """The nodes of `graph`, with those in the bodies of its loops and branches."""
     for node in graph.node:
-        yield from _within(node)
-
-
-def _within(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
-    yield node
-    for attribute in node.attribute:
-        yield from nodes_of(attribute.g)
+        yield node
+        for attribute in node.attribute:
+            yield from nodes_of(attribute.g)
 
 
 def _element_type(dtype: DTypeLike) -> int:

@@ -19,7 +19,7 @@ import numpy as np
 import scipy.sparse
 
 import patching_jax
-from patching_jax.bases import further, onnx_inputs
+from patching_jax.bases import further
 from patching_jax.core import validation
 from patching_jax.core.errors import InputError
 from patching_jax.core.validation import Layout
@@ -61,6 +61,7 @@ def save_mlflow(
         import mlflow.pyfunc
         import onnx
 
+        from patching_jax.bases import onnx_graph
         from patching_jax.export import serving
     except ImportError as error:
         raise InputError("An MLflow model needs the extra: pip install '.[mlflow]'.") from error
@@ -80,7 +81,7 @@ def save_mlflow(
         layout = Layout.from_json(json.loads(described["rows"]))
         base = further.attach(patcher.base, layout.columns)[0]
         layout = layout._replace(columns=layout.columns or getattr(base, "own", None))
-        inputs = onnx_inputs.dtypes(model.graph)
+        inputs = {name: dtype for name, (dtype, _) in onnx_graph.inputs(model.graph).items()}
         layers = [exported.layers.get(n, n) for n in feeding.FEATURES if n in inputs]
         content, modules = _pickled((feeding.Feeder(base, inputs, layers), layout))
         (data / serving.FEEDER).write_bytes(content)

@@ -6,23 +6,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 import pandas as pd
 
+from patching_jax.bases import onnx_session
 from patching_jax.core import padding, validation
-from patching_jax.core.validation import Layout, Rows
+from patching_jax.export.feeding import OUTPUTS
 
 EXPORT, FEEDER = "repair.onnx", "model.pickle"
-_BLOCK_ROWS = 1024
 
 
 class Served:
     """The export and the model in `folder`, on the user's own rows."""
 
     def __init__(self, folder: Path) -> None:
-        options = onnxruntime.SessionOptions()
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        self._session = onnxruntime.InferenceSession(folder / EXPORT, options)
+        self._session = onnx_session.start(folder / EXPORT)
         described = self._session.get_modelmeta().custom_metadata_map
         self._classes = json.loads(described["classes"])
         with (folder / FEEDER).open("rb") as file:
@@ -30,29 +27,20 @@ class Served:
 
     def predict(self, model_input: Any, params: Any = None) -> pd.DataFrame:
         """The columns `label` and `p_CLASS`, with a row for each of `model_input`."""
-        rows = self._checked(model_input)
-        labels = [np.array(self._classes)[:0]]
-        probs = [np.zeros((0, len(self._classes)))]
-        fixed = self._session.get_inputs()[0].shape[0]
-        fixed = fixed if isinstance(fixed, int) else 0
-        for piece in padding.pieces(rows.shape[0], fixed or _BLOCK_ROWS):
-            count = piece.stop - piece.start
-            block = validation.take(rows, np.arange(max(count, fixed)) % count + piece.start)
-            label, found = self._session.run(["label", "probabilities"], self._feeder(block))
-            labels.append(label[:count])
-            probs.append(found[:count])
-        index = model_input.index if isinstance(model_input, pd.DataFrame) else None
-        answers = pd.DataFrame(np.concatenate(probs), index, [f"p_{c}" for c in self._classes])
-        if not (finite := np.isfinite(answers.to_numpy()).all(1)).all():
-            raise ValueError(f"The model's output holds NaN or infinity in row {finite.argmin()}.")
-        answers.insert(0, "label", np.concatenate(labels))
-        return answers
-
-    def _checked(self, x: Any) -> Rows:
-        layout: Layout = self._layout
-        if isinstance(x, pd.DataFrame) and not layout.columns:  # MLflow makes frames of arrays.
+        x, index = model_input, model_input.index if isinstance(model_input, pd.DataFrame) else None
+        if index is not None and not self._layout.columns:  # MLflow makes frames of arrays.
             x = validation.with_plain_numbers(x).to_numpy()
-        return validation.check_rows(x, layout)[0]
+        rows, _ = validation.check_rows(x, self._layout)
+        blocks = [[np.array(self._classes)[:0], np.zeros((0, len(self._classes)))]]
+        for piece in padding.pieces(rows.shape[0]):
+            feed = self._feeder(validation.take(rows, piece))
+            blocks.append(onnx_session.run(self._session, OUTPUTS, feed))
+        labels, probs = map(np.concatenate, zip(*blocks, strict=True))
+        if not (finite := np.isfinite(probs).all(1)).all():
+            raise ValueError(f"The model's output holds NaN or infinity in row {finite.argmin()}.")
+        answers = pd.DataFrame(probs, index, [f"p_{name}" for name in self._classes])
+        answers.insert(0, "label", labels)
+        return answers
 
 
 class _Unpickler(pickle.Unpickler):

@@ -10,13 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from patching_jax.bases.table_features import arbitrary
 from patching_jax.export import tracing
 from patching_jax.export.graph import MICROSOFT, ML, Graph, Value
 from patching_jax.files import cells
 
 # ONNX cannot read the bytes of a string, so a table gives them. It has emoji, but no private use.
 _CHARACTERS = (range(1, 0xD800), range(0xF900, 0xFFFF), range(0x1F000, 0x1FB00))
+UNKNOWN = -2  # The code of a cell that is to be hashed.
 _NOTHING = "\uffff"
 _ONES = 0xFFFFFFFF
 _CRC_TABLE = np.array([zlib.crc32(bytes([byte]), _ONES) ^ _ONES for byte in range(256)], np.int64)
@@ -25,89 +25,71 @@ _WHOLE, _GUARDED = r"\s*-?\d+[.,]0+\s*", r"(?s)\s*'+[=+\-@\t\r\n].*"
 
 
 class Column(NamedTuple):
-    """Its `texts`, one a row, the `codes` (0 or more) of known ones, and a `salt` for the hash."""
+    """Its `texts` `[1]`, their `codes` `[1]` as far as they are known, and a `salt` to hash."""
 
     texts: Value
-    codes: Mapping[str, int]
+    codes: Value
     salt: str = ""
 
 
-def look_up(graph: Graph, texts: Value, codes: Mapping[str, int]) -> Value:
-    """The int64 code of each of `texts`, or -1."""
-    table: dict[str, Any] = {"cats_strings": list(codes), "cats_int64s": list(codes.values())}
-    return graph.op("CategoryMapper", texts, dtype=np.int64, domain=ML, default_int64=-1, **table)
+def look_up(graph: Graph, cells: Value, codes: Mapping[Any, int], other: int = -1) -> Value:
+    """The int64 code of each of `cells`, which are texts or numbers, or else the `other` one."""
+    if cells.dtype.hasobject:
+        table: dict[str, Any] = {"cats_strings": list(codes), "cats_int64s": list(codes.values())}
+        return graph.op(
+            "CategoryMapper", cells, dtype="i8", domain=ML, default_int64=other, **table
+        )
+    keys, values = np.array(list(codes), cells.dtype), np.array([other, *codes.values()], np.int64)
+
+    def find(x: jax.Array) -> jax.Array:
+        matches = (x[..., None] == keys) | (jnp.isnan(x)[..., None] & np.isnan(keys))
+        return jnp.take(values, matches.any(-1) + matches.argmax(-1), mode="clip")
+
+    return tracing.apply(graph, find, cells)
 
 
-def empty(graph: Graph, cells: Value, text: str | None) -> Value:
+def slots(graph: Graph, labels: Value, classes: Sequence[Any]) -> Value:
+    """The place among `classes` of each row's label."""
+    return look_up(graph, labels, {name: slot for slot, name in enumerate(classes)})
+
+
+def empty(graph: Graph, cells: Value, text: str = "") -> Value:
     """Whether each of `cells` is NaN, or the `text` that stands for an empty cell."""
     if cells.dtype.hasobject:
-        cells = look_up(graph, cells, {text or "": 0})
-        return graph.elementwise("Equal", cells, np.array(0, np.int64), dtype=bool)
+        return graph.cast(look_up(graph, cells, {text: 1}, 0), bool)
     return graph.elementwise("IsNaN", graph.cast(cells, np.float32), dtype=bool)
 
 
-def digest(graph: Graph, texts: Value) -> Value:
-    """The CRC-32 of each of `texts` `[1]`, or -1 for an empty one."""
-    codes = or_hashed(graph, look_up(graph, texts, {"": 0}), [Column(texts, {})], tidy=False)
-    return graph.elementwise("Sub", np.array(-1, np.int64), codes)
-
-
-def as_number(graph: Graph, digests: Value) -> Value:
-    """The float64 that `table_features` takes for texts with these `digests`."""
-    with jax.enable_x64():
-        return tracing.apply(graph, lambda x: jnp.where(x < 0, np.nan, arbitrary(x)), digests)
-
-
-def or_hashed(graph: Graph, codes: Value, columns: Sequence[Column], tidy: bool) -> Value:
-    """`codes` `[k]`, with -1 less the CRC-32 of a column's salt and text where they are -1.
+def or_hashed(graph: Graph, columns: Sequence[Column], tidy: bool = False) -> list[Value]:
+    """The codes of `columns`, with the CRC-32 of the salt and the text for those `UNKNOWN`.
 
     With `tidy`, texts are read as `cells.name` reads them, if they are in Unicode's form NFC.
     """
+    if not columns:
+        return []
+    codes = graph.concatenate([column.codes for column in columns], 0)
     known, unknown = Graph(f"{codes.name}/known/"), Graph(f"{codes.name}/unknown/")
     texts = unknown.concatenate([column.texts for column in columns], 0)
-    with jax.enable_x64():
-        digests = _digests(unknown, texts, [zlib.crc32(c.salt.encode()) for c in columns], tidy)
-        found = tracing.apply(unknown, lambda digest: -1 - digest, digests)
-        if tidy:
-            found = _matched(unknown, columns, digests, found)
-        found = tracing.apply(unknown, lambda a, b: jnp.where(a < 0, b, a), codes, found)
+    digests = _digests(unknown, texts, [zlib.crc32(c.salt.encode()) for c in columns], tidy)
+    found = tracing.apply(unknown, lambda a, b: jnp.where(a == UNKNOWN, b, a), codes, digests)
     # Hashing takes a step for each character, so it is skipped if all texts are known.
-    least = graph.op("ReduceMin", codes, keepdims=0)
-    return graph.op(
+    wanted = tracing.apply(graph, lambda codes: (codes == UNKNOWN).astype(np.int32), codes)
+    codes = graph.op(
         "If",
-        graph.op("Less", least, 0),
-        shape=codes.shape,
+        graph.op("Greater", graph.op("ReduceSum", wanted, keepdims=0), np.int32(0)),
+        dtype=codes.dtype,
         then_branch=unknown.finish({f"{unknown.prefix}codes": found}),
         else_branch=known.finish({f"{known.prefix}codes": codes}),
     )
-
-
-def _matched(graph: Graph, columns: Sequence[Column], digests: Value, others: Value) -> Value:
-    """The codes of the texts that are known once they are tidy, and else `others`."""
-    table = {
-        index << 32 | zlib.crc32((column.salt + text).encode()): code
-        for index, column in enumerate(columns)
-        for text, code in column.codes.items()
-    }
-    keys = graph.elementwise("Add", digests, np.arange(len(columns), dtype=np.int64) << 32)
-    listed = {"keys_int64s": list(table), "values_int64s": list(table.values())}
-    codes = graph.op("LabelEncoder", keys, domain=ML, default_int64=-1, **listed)
-    return tracing.apply(graph, lambda a, b: jnp.where(a < 0, b, a), codes, others)
+    return tracing.apply(graph, lambda codes: jnp.split(codes, len(columns), 1), codes)
 
 
 def _digests(graph: Graph, texts: Value, starts: Sequence[int], tidy: bool) -> Value:
     """The CRC-32 of `texts` `[k]`, each carried on from its one of `starts`."""
     # A scan needs a step, so every text gets a character that stands for no byte.
     padded = graph.op("StringConcat", texts, np.array(_NOTHING, object))
-    characters = graph.op(
-        "Tokenizer",
-        padded,
-        domain=MICROSOFT,
-        mark=0,
-        mincharnum=1,
-        pad_value=_NOTHING,
-        separators=[""],
-    )
+    options: dict[str, Any] = {"mark": 0, "mincharnum": 1, "pad_value": _NOTHING}
+    characters = graph.op("Tokenizer", padded, domain=MICROSOFT, separators=[""], **options)
     whole, guarded = (
         graph.cast(graph.op("RegexFullMatch", texts, dtype=bool, pattern=pattern), np.int64)
         for pattern in (_WHOLE, _GUARDED)

@@ -1,97 +1,65 @@
 """The base that `repair` trains on a table, whole: gaps, categories, scaling and perceptron."""
 
 import functools
-import math
+import zlib
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 
 from patching_jax.bases.own import SmallBase
 from patching_jax.core.validation import Rows
-from patching_jax.export import front, text, tracing
-from patching_jax.export.graph import Graph, Value
+from patching_jax.export import text, tracing
+from patching_jax.export.graph import Front, Graph
 from patching_jax.files import cells, one_hot
 from patching_jax.files.one_hot import SPARE_SLOTS
 
 
-class Trained(front.Front):
-    """Takes an input for each named column, or else one array `rows`."""
-
-    base: SmallBase
-
-    def build(self, graph: Graph) -> tuple[list[Value], Value]:
-        categories = self.base.categories
-        numbers: list[Value] = []
-        columns: list[text.Column] = []
-        if (names := self.state.layout.columns) is None:
-            rows = graph.input("rows", np.float32, self.row_shape())
-            numbers.append(graph.reshape(rows, [math.prod(rows.shape)]))
-        for index, (name, known) in enumerate(zip(names or (), categories, strict=False)):
-            if known is None:
-                numbers.append(graph.input(name, np.float32, [1]))
-            else:
-                given = graph.input(name, object, [1])
-                columns.append(text.Column(given, self._slots(index), one_hot.salt(known)))
-        joined, codes = graph.concatenate(numbers, 0) if numbers else None, None
-        if columns:
-            codes = graph.concatenate([text.look_up(graph, c.texts, c.codes) for c in columns], 0)
-            codes = text.or_hashed(graph, codes, columns, tidy=True)
-        with jax.enable_x64():
-            features, probs = tracing.apply(graph, self._read, joined, codes)
-        return [features] * len(self.layers), probs
-
-    def make_up(self) -> Rows:
-        order, centre, scale = self.base.scaling
-        spread = centre + scale * self.random.normal(size=(front.MADE_UP_ROWS, len(order)))
-        numbers = spread[:, order.argsort()[: len(self._numeric)]]
-        if self.base.gaps:
-            numbers[self.random.random(numbers.shape) < 0.1] = np.nan
-        if (names := self.state.layout.columns) is None:
-            return numbers.reshape(-1, *self.row_shape())
-        remaining = iter(numbers.T)
-        made = (
-            next(remaining) if known is None else self.draw([*known, "", front.UNSEEN])
-            for known in self.base.categories
-        )
-        return pd.DataFrame(dict(zip(names, made, strict=True)))
-
-    @functools.cached_property
-    def _numeric(self) -> list[int]:
-        return [index for index, known in enumerate(self.base.categories) if known is None]
-
-    def _slots(self, index: int) -> dict[str, int]:
-        """The slot of each usual text of a column, among those of its own and the spare ones."""
-        known, gaps = self.base.categories[index] or (), self.base.gaps
-        texts = np.array([*known, "", *cells.NAMELESS], object)
-        names = cells.names(texts)
-        names = np.where(names == "", gaps.fills[index], names) if gaps else names
-        return dict(zip(texts, one_hot.expand(names, [known]).argmax(1).tolist(), strict=True))
-
-    def _read(self, numbers: Any, codes: Any) -> tuple[jax.Array, ...]:
-        """`SmallBase.read`, from the `numbers` and the `codes` of the other columns, if any."""
-        base, gaps, rows = self.base, self.base.gaps, len(codes if numbers is None else numbers)
-        numbers = jnp.zeros((rows, 0), jnp.float32) if numbers is None else numbers
-        empty, parts = jnp.isnan(numbers), [numbers]
-        if gaps:
-            fills = np.array([gaps.fills[index] for index in self._numeric], np.float32)
-            parts = [jnp.where(empty, fills, numbers)]
-        if codes is not None:
-            parts += _one_hot(codes, np.array([len(k) for k in base.categories if k is not None]))
-        if gaps and gaps.flagged is not None:
-            places = np.full(len(base.categories), len(self._numeric))
-            places[self._numeric] = range(len(self._numeric))
-            own = jnp.pad(empty.astype(jnp.float32), ((0, 0), (0, 1)))[:, places[gaps.flagged]]
-            parts += [own, (empty & ~np.isin(self._numeric, gaps.flagged)).any(1, keepdims=True)]
-        return base.forward(jnp.hstack(parts, dtype=jnp.float32))
+def front(graph: Graph, base: SmallBase, rows: Rows, layers: Sequence[str], names: Any) -> Front:
+    """Takes an input for each of the columns `names`, or else one array `rows`."""
+    numbers, columns, tidied = [], [], []
+    if names is None:
+        numbers = [graph.reshape(graph.input("rows", "f", rows.shape[1:]), [len(base.categories)])]
+    for index, (name, known) in enumerate(zip(names or (), base.categories, strict=False)):
+        given = graph.input(name, np.float32 if known is None else object, [1])
+        if known is None:
+            numbers.append(given)
+            continue
+        usual = np.array([*known, "", *cells.NAMELESS], object)
+        meant = cells.names(usual)
+        meant = np.where(meant == "", base.gaps.fills[index], meant) if base.gaps else meant
+        slots = dict(zip(usual, one_hot.expand(meant, [known]).argmax(1).tolist(), strict=True))
+        salt = one_hot.salt(known)
+        columns.append(text.Column(given, text.look_up(graph, given, slots, text.UNKNOWN), salt))
+        tidied.append({zlib.crc32((salt + usual).encode()): slot for usual, slot in slots.items()})
+    digests = text.or_hashed(graph, columns, tidy=True)
+    codes = [
+        (column.codes, text.look_up(graph, digest, slots), digest)
+        for column, digest, slots in zip(columns, digests, tidied, strict=True)
+    ]
+    features, probs = tracing.apply(graph, functools.partial(_read, base), numbers, codes)
+    return [features] * len(layers), probs, None
 
 
-def _one_hot(codes: jax.Array, sizes: np.ndarray) -> list[jax.Array]:
-    """The slots of the known categories of columns with these `sizes`, and the spare slots."""
-    owners = np.repeat(np.arange(len(sizes)), sizes)
-    known = codes[:, owners] == np.concatenate([np.arange(size) for size in sizes])
-    hashed = SPARE_SLOTS - 1 - jax.lax.rem(-1 - codes, np.int64(SPARE_SLOTS))
-    spare = jnp.where(codes < 0, hashed, codes - sizes)
-    return [known, (spare[..., None] == np.arange(SPARE_SLOTS)).any(1)]
+def _read(base: SmallBase, columns: list[jax.Array], codes: list[Any]) -> tuple[Any, Any]:
+    """`SmallBase.read`, from the `columns` of numbers and the `codes` of the others.
+
+    Those are the slot of a usual text, that of one which is usual once it is tidy, and a digest.
+    """
+    gaps, numeric = base.gaps, [i for i, known in enumerate(base.categories) if known is None]
+    numbers = jnp.hstack([jnp.zeros((1, 0), jnp.float32), *columns])
+    empty, parts, spare = jnp.isnan(numbers), [numbers], []
+    if gaps:
+        parts = [jnp.where(empty, np.array([gaps.fills[i] for i in numeric], "f"), numbers)]
+    for (usual, tidied, digest), known in zip(codes, filter(None, base.categories), strict=True):
+        hashed = len(known) + SPARE_SLOTS - 1 - jax.lax.rem(digest, np.int64(SPARE_SLOTS))
+        slot = jnp.where(usual >= 0, usual, jnp.where(tidied >= 0, tidied, hashed))
+        parts.append(slot == np.arange(len(known)))
+        spare.append(slot - len(known))
+    parts += [(jnp.stack(spare) == np.arange(SPARE_SLOTS)).any(0)] if codes else []
+    if gaps and gaps.flagged is not None:
+        flags = np.equal.outer(numeric, gaps.flagged).astype(np.float32)
+        parts += [empty @ flags, (empty & ~flags.any(1)).any(1, keepdims=True)]
+    return base.forward(jnp.hstack(parts, dtype=jnp.float32))

@@ -1,10 +1,11 @@
 """Builds an export, checks it, and only then writes it."""
 
-import contextlib
+import copy
 import functools
 import json
 import math
-from collections.abc import Sequence
+import zlib
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,41 +14,32 @@ import numpy as np
 import onnx
 
 import patching_jax
-from patching_jax.bases import further, onnx_graph, scores
-from patching_jax.bases.flax_base import FlaxBase
+from patching_jax.bases import encoding, further, onnx_graph, onnx_session
 from patching_jax.bases.onnx_base import OnnxBase
-from patching_jax.bases.own import BackboneBase, SmallBase
 from patching_jax.bases.protocol import FEATURES, Base
 from patching_jax.bases.sklearn_base import SklearnBase
 from patching_jax.core import backend, validation
 from patching_jax.core.classes import check_labels, read_labels
 from patching_jax.core.errors import InputError, repeats
 from patching_jax.core.validation import Rows
-from patching_jax.export import answers, checking, stored_rows, tracing
-from patching_jax.export.flax_models import Flax
-from patching_jax.export.front import Front
-from patching_jax.export.further import Further, Scores
-from patching_jax.export.graph import Graph
-from patching_jax.export.onnx_models import Onnx
-from patching_jax.export.sklearn_tables import Sklearn
+from patching_jax.export import (
+    answers,
+    checking,
+    fronts,
+    made_up,
+    onnx_models,
+    stored_rows,
+    tracing,
+)
+from patching_jax.export.feeding import OUTPUTS, Feeder
+from patching_jax.export.graph import Graph, Value
 from patching_jax.export.summary import Exported
-from patching_jax.export.tapped import Tapped
-from patching_jax.export.trained import Trained
 from patching_jax.patcher.state import PatcherState
 from patching_jax.storage import atomic
 
 MOST_ROWS = 2048
 MOST_CELLS = 2**24
 _MOST_BYTES = 2**31 - 1
-_OUTPUTS = ("label", "probabilities")
-_FRONTS: list[tuple[Any, type[Front]]] = [
-    (OnnxBase, Onnx),
-    (SmallBase, Trained),
-    (FlaxBase | BackboneBase, Flax),
-    (SklearnBase, Sklearn),
-    (scores.Scores, Scores),
-    (Base, Tapped),
-]
 
 
 def export(
@@ -60,51 +52,69 @@ def export(
     states: Sequence[Path],
 ) -> Exported:
     """`Patcher.export`. `states` are the files that the patcher was loaded from or saved to."""
-    _spare(path, [*states, *([base.file.path] if isinstance(base, OnnxBase) else [])])
-    rows, layout, labels = _sample(state, x, y)
-    full = stored_rows.trimmed(state._replace(layout=layout))
-    state, left_out = (full, ()) if keep_rows else stored_rows.without(full)
-    front = front_for(base, state, rows)
-    with _in_full_precision():
-        encoded = front.encode(state.answering_layers)
-    state, full = (one.named(encoded, base.threshold) for one in (state, full))
-    model = _model(front, state)
-    if model.ByteSize() > _MOST_BYTES:
-        raise InputError("The export would be larger than the 2 GB that one ONNX file can hold.")
-    content = model.SerializeToString()
-    served = checking.serve(content, front.feed(), base.block_rows(front.rows))
-    with _in_full_precision():
-        difference, on_edge = checking.compare(state, encoded, *served)
-    cost = None
-    if left_out:
-        given = None if rows is None else front.encode(full.answering_layers)
-        cost = stored_rows.cost(full, state, given, labels)
-        stored_rows.check(full, state, cost)
-    inputs = {value.name: _described(value) for value in onnx_graph.inputs(model.graph)}
-    checked = len(encoded.probs), difference, on_edge
-    held = stored_rows.count(state), left_out, cost
-    atomic.write(path, content)
-    return Exported(path, len(content), inputs, _layers(front), state.patched, *checked, *held)
-
-
-def front_for(base: Base, state: PatcherState, rows: Rows | None, added: int = 0) -> Front:
-    """What stands for this kind of base in a graph."""
-    if isinstance(base, further.Further):
-        return Further(base, state, rows, front_for)
-    return next(front for kind, front in _FRONTS if isinstance(base, kind))(
-        base, state, rows, added
-    )
-
-
-def _in_full_precision() -> contextlib.AbstractContextManager:
-    """An accelerator's products are by default too coarse to check a file against."""
-    return contextlib.nullcontext() if backend.on_cpu() else jax.default_matmul_precision("highest")
-
-
-def _spare(path: Path, needed: Sequence[Path]) -> None:
-    for other in needed:
+    model = further.model_of(base)
+    for other in [*states, *([model.file.path] if isinstance(model, OnnxBase) else [])]:
         if path.exists() and other.exists() and path.samefile(other):
             raise InputError(f"{path} is the patcher's own state or model. Name another file.")
+    given, layout, labels = _sample(state, x, y)
+    full = stored_rows.trimmed(state._replace(layout=layout))
+    state, left_out = (full, ()) if keep_rows else stored_rows.without(full)
+    # An accelerator's products are by default too coarse to check a file against.
+    precision = None if backend.on_cpu() else "highest"
+    with jax.default_matmul_precision(precision):
+        seen = None if given is None else encoding.encode(base, given, full.answering_layers)
+        base = _with_rule(base, state)
+        base, rows = made_up.rows(base, state) if given is None else (base, given)
+        encoded = seen or encoding.encode(base, rows, state.answering_layers)
+    state, full = (one.named(encoded, base.threshold) for one in (state, full))
+    taps = fronts.taps(base, rows, state)
+    layers = {name: layer for name, layer in taps.items() if layer != FEATURES}
+    exported = _model(base, rows, state, layers)
+    content, inputs = exported.SerializeToString(), onnx_graph.inputs(exported.graph)
+    feeder = Feeder(base, {name: dtype for name, (dtype, _) in inputs.items()}, [*taps.values()])
+    # It gets the same blocks as the base, since dynamic quantisation takes its scales from a block.
+    served = onnx_session.run(
+        onnx_session.start(content), OUTPUTS, feeder(rows), model.block_rows(rows)
+    )
+    with jax.default_matmul_precision(precision):
+        checked = rows.shape[0], *checking.compare(state, encoded, *served)
+    cost = None
+    if left_out:
+        cost = stored_rows.cost(full, state, seen, labels)
+        stored_rows.check(full, state, cost)
+    held = stored_rows.count(state), left_out, cost
+    atomic.write(path, content)
+    described = {name: _described(*kind) for name, kind in inputs.items()}
+    return Exported(path, len(content), described, layers, state.patched, *checked, *held)
+
+
+def finished(graph: Graph, base: Base, outputs: Mapping[str, Value]) -> onnx.ModelProto:
+    """The model with these `outputs` of a `graph` that began with the front of `base`."""
+    if clashes := repeats([*outputs, *(value.name for value in graph.inputs)]):
+        raise InputError(
+            f"An export has a {clashes[0]!r} of its own, so no column may be named so."
+        )
+    model, base = graph.model(outputs), further.model_of(base)
+    return onnx_models.joined(base, model) if isinstance(base, OnnxBase) else model
+
+
+def _with_rule(base: Base, state: PatcherState) -> Base:
+    """A copy of `base`, so that made-up rows teach it nothing, whose rule for labels is known.
+
+    If real rows have not shown the rule, the export takes the model's label, which suits any.
+    """
+    if isinstance(base, further.Further):
+        base = copy.copy(base)
+        base.model = _with_rule(base.model, state)
+        base.rule = base.model.rule
+    elif isinstance(base, SklearnBase):
+        base = copy.copy(base)
+        base.rule = copy.copy(base.rule)
+        if not base.rule.known:
+            if state.repairing and state.outputs == 2:  # A threshold would hold for the patch too.
+                raise made_up.needs_rows("only rows of both classes show how the model decides")
+            base.rule.recall(own=True)
+    return base
 
 
 def _sample(
@@ -127,40 +137,28 @@ def _sample(
     return validation.take(rows, chosen), layout, slots
 
 
-def _model(front: Front, state: PatcherState) -> onnx.ModelProto:
-    graph = Graph(front.prefix())
-    features, base_probs = front.build(graph)
+def _model(base: Base, rows: Rows, state: PatcherState, layers: dict[str, str]) -> onnx.ModelProto:
+    # An ONNX base, such as an older export, has no names that begin with its own digest.
+    graph = Graph(f"patch {zlib.crc32(str(base.fingerprint).encode()):x}/")
+    features, base_probs, own = fronts.build(graph, base, rows, state)
     predict = functools.partial(answers.probabilities, state)
     probs = tracing.apply(graph, predict, features, base_probs)
-    classes = np.array(state.classes, object if isinstance(state.classes[0], str) else None)
-    own = front.own_label(graph)
     with jax.enable_x64():
-        winner = tracing.apply(
+        slot = tracing.apply(
             graph, functools.partial(answers.labels, state), probs, base_probs, own
         )
-    label = graph.op("Gather", classes, winner, dtype=classes.dtype)
-    model = front.model(graph.finish(dict(zip(_OUTPUTS, (label, probs), strict=True))))
-    if clashes := repeats([*_OUTPUTS, *(value.name for value in model.graph.input)]):
-        raise InputError(
-            f"An export has a {clashes[0]!r} of its own, so no column can have that name."
-        )
+    classes = np.array(state.classes, object if isinstance(state.classes[0], str) else None)
+    label = graph.op("Gather", classes, slot, dtype=classes.dtype)
+    model = finished(graph, base, dict(zip(OUTPUTS, (label, probs), strict=True)))
     model.producer_name, model.producer_version = "patching-jax", patching_jax.__version__
-    described = {"classes": state.classes, "layers": _layers(front), "rows": state.layout}
-    onnx.helper.set_model_props(
-        model,
-        {entry.key: entry.value for entry in model.metadata_props}
-        | {key: json.dumps(value) for key, value in described.items()},
-    )
+    described = {"classes": state.classes, "layers": layers, "rows": state.layout}
+    kept = {entry.key: entry.value for entry in model.metadata_props}
+    onnx.helper.set_model_props(model, kept | {k: json.dumps(v) for k, v in described.items()})
+    if model.ByteSize() > _MOST_BYTES:
+        raise InputError("The export would be larger than the 2 GB that one ONNX file can hold.")
     return model
 
 
-def _layers(front: Front) -> dict[str, str]:
-    return {name: layer for name, layer in front.taps().items() if layer != FEATURES}
-
-
-def _described(value: onnx.ValueInfoProto) -> str:
-    tensor = value.type.tensor_type
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
-    sizes = [str(dim.dim_value or "?") for dim in tensor.shape.dim]
-    sizes[0] = sizes[0].replace("?", "n")
-    return f"{'text' if dtype.hasobject else dtype} [{', '.join(sizes)}]"
+def _described(dtype: np.dtype, shape: Sequence[int | None]) -> str:
+    sizes = ", ".join(str(size or ("?" if axis else "n")) for axis, size in enumerate(shape))
+    return f"{'text' if dtype.hasobject else dtype} [{sizes}]"

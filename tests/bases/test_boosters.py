@@ -8,6 +8,7 @@ from scipy.special import expit
 import patching_jax as pj
 from patching_jax.bases import encoding, identity
 from patching_jax.cli import models
+from patching_jax.cli.main import main
 from patching_jax.core.errors import InputError
 from patching_jax.core.validation import Layout
 from tests import zoo
@@ -56,12 +57,41 @@ def test_a_file_of_xgboosts_classifier_stops_at_its_best_round(tmp_path):
     np.testing.assert_allclose(probs, model.predict_proba(x), 0, 1e-6)
 
 
-def test_a_state_that_knew_catboost_without_flags_for_gaps_gets_those_features():
+def test_a_state_of_format_2_gets_the_features_that_catboost_had_then():
     fitted = zoo.fitted(zoo.Case("catboost", 2, "text"))
     base, (x, _) = pj.from_sklearn(fitted.model), zoo.table(fitted.case, 1)
+    expected = base.encode(x)[0]
+    expected[:, 3] = x.code  # A whole category was a number, and from a file there were no flags.
     for width in (5, 10):
-        restored = identity.restored(base, {"candidates": [{"width": width}]}, Layout())
-        np.testing.assert_array_equal(restored.encode(x)[0], base.encode(x)[0][:, :width])
+        known = {"candidates": [{"width": width}]}
+        for _ in range(2):  # And once it has been saved again.
+            restored = identity.restored(base, known, Layout())
+            np.testing.assert_array_equal(restored.encode(x)[0], expected[:, :width])
+            known |= identity.describe(restored, Layout())
+
+
+@pytest.mark.parametrize("kind", [float, "Int64", "category", str, object])
+def test_catboosts_whole_categories_have_the_same_features_in_any_type(kind):
+    fitted = zoo.fitted(zoo.Case("catboost", 2, "text"))
+    base, (x, _) = pj.from_sklearn(fitted.model), zoo.table(fitted.case, 1)
+    features = base.encode(x)[0]
+    np.testing.assert_array_equal(base.encode(x.astype({"code": kind}))[0], features)
+    assert len(set(features[:, 3])) == x.code.nunique()
+
+
+@pytest.mark.slow
+def test_a_state_on_catboost_answers_a_file_as_it_answers_a_frame(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    fitted, path = saved("model.cbm", 2, tmp_path)
+    x, _ = zoo.table(fitted.case, 1, rows=300)
+    x.assign(label=(x.code > x.code.median()).astype(int)).to_csv("rows.csv", index=False)
+    flags = [f"--model={path}", "--stream=rows.csv", "--out=."]
+    main(["repair", *flags, "--method=ridge"])
+    main(["predict", *flags, "--state=state.safetensors"])
+    patcher = pj.Patcher.load("state.safetensors", pj.from_sklearn(fitted.model))
+    assert patcher.status().patched
+    expected = pd.read_csv("predictions.csv")[["p_0", "p_1"]]
+    np.testing.assert_allclose(patcher.predict_proba(x), expected, 0, 1e-3)
 
 
 def test_a_booster_for_regression_is_refused():

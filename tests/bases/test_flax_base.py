@@ -150,7 +150,7 @@ def test_an_nnx_module_runs_in_inference_mode_and_is_left_alone():
     before = jax.tree.map(jnp.array, nnx.state(module, nnx.BatchStat))
     base = from_flax(module)
     assert base.candidates(ROWS) == ("body/layers/3:input", "head:input", "input")
-    (hidden,), probs = base.read(ROWS, ["head:input"])
+    (hidden,), probs, _ = base.read(ROWS, ["head:input"])
     assert type(module.head) is nnx.Linear
     assert not module.body.layers[3].deterministic
     jax.tree.map(np.testing.assert_array_equal, before, nnx.state(module, nnx.BatchStat))

@@ -6,11 +6,13 @@ from sklearn import ensemble, model_selection, svm
 from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.model_selection import FixedThresholdClassifier as Fixed
 from sklearn.multiclass import OneVsRestClassifier
+from sklearn.neighbors import NearestCentroid
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import patching_jax as pj
 from patching_jax.bases import encoding
+from patching_jax.core.errors import InputError
 from tests import zoo
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
@@ -53,6 +55,7 @@ RULES = {
     "svc": (2, make_pipeline(StandardScaler(), svc()), None, True),
     "svc in a search": (3, model_selection.GridSearchCV(svc(), {"C": [1]}, cv=2), None, True),
     "one against the rest": (2, OneVsRestClassifier(svc()), None, True),
+    "centroids": (3, NearestCentroid(), None, True),
     "huber": (3, SGDClassifier("modified_huber", random_state=0), None, True),
 }
 
@@ -91,11 +94,44 @@ def test_a_saved_state_remembers_a_rule_of_the_models_own(tmp_path):
     assert pj.Patcher.load(tmp_path / "state", pj.from_sklearn(model)).base.own_rule
 
 
-def test_an_export_on_made_up_rows_finds_the_rule(tmp_path):
+@pytest.mark.slow
+@pytest.mark.parametrize("given", [0, 1])
+@pytest.mark.parametrize("name", RULES)
+def test_an_export_keeps_a_rule_that_no_row_has_shown(name, given, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime", reason="needs the extra onnx")
+    classes, model, _, own = RULES[name]
+    case = zoo.Case("logistic", classes, "text")
+    (x, y), (later, _) = zoo.table(case, 0), zoo.table(case, 1, rows=1000)
+    if name in ("centroids", "svc", "svc in a search"):  # Far from rows that might be made up.
+        x, later = (5000 + rows * [100, 1, 10] for rows in (x, later))
+    base = pj.from_sklearn(model.fit(x, y))
+    for _ in range(2):
+        inputs = pj.Patcher(base).export(tmp_path / "file", x[:1] if given else None).inputs
+        assert ("base_label" in inputs) == (own or isinstance(model, Cautious))
+    stated = model.predict_proba(later) if name != "no probabilities" else base.encode(later)[1]
+    feed = {column: later[[column]].to_numpy(float) for column in later}
+    feed |= {"base_probabilities": stated.astype("f"), "base_label": model.predict(later)}
+    if "features" in inputs:
+        feed |= {"features": np.float64(base.table(later)), "gaps": later.isna().to_numpy()}
+    session = onnxruntime.InferenceSession(tmp_path / "file")
+    labels, _ = session.run(None, {name: feed[name] for name in inputs})
+    np.testing.assert_array_equal(labels, model.predict(later))
+
+
+@pytest.mark.slow
+def test_a_patch_is_exported_only_once_a_threshold_in_the_users_code_is_known(tmp_path):
     pytest.importorskip("onnxruntime", reason="needs the extra onnx")
     x, y = zoo.table(zoo.Case("logistic", 2, "text"), 0)
-    model = OneVsRestClassifier(make_pipeline(StandardScaler(), svc())).fit(5000 + 100 * x, y)
-    assert "base_label" in pj.Patcher(pj.from_sklearn(model)).export(tmp_path / "file").inputs
+    model, path = Cautious().fit(x, y), tmp_path / "state"
+    swapped = np.where(y == "no", "yes", "no")
+    pj.Patcher(pj.from_sklearn(model), method="ridge").partial_fit(x, swapped).save(path)
+    loaded = pj.Patcher.load(path, pj.from_sklearn(model))
+    assert loaded.base.threshold == 0.35
+    assert "base_label" not in loaded.export(tmp_path / "file").inputs
+    loaded._attached = (loaded.base, pj.from_sklearn(model))  # As a state of format 2 leaves it.
+    with pytest.raises(InputError, match="needs some of your rows"):
+        loaded.export(tmp_path / "file")
+    assert "base_label" not in loaded.export(tmp_path / "file", x).inputs
 
 
 def test_a_forest_is_run_once_for_labels_and_probabilities(monkeypatch):

@@ -20,7 +20,7 @@ def test_a_module_answers_in_evaluation_mode_and_is_left_as_it_was():
     model = perceptron()
     base = pj.from_torch(model)
     assert base.candidates(X) == ("2", "4", "input")
-    (hidden, before), probs = base.read(X, ["2", "2:input"])
+    (hidden, before), probs, _ = base.read(X, ["2", "2:input"])
     assert all(m.training and not m._forward_hooks | m._forward_pre_hooks for m in model.modules())
     with torch.no_grad():
         rows = torch.tensor(X).float()

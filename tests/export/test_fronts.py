@@ -21,12 +21,20 @@ from tests import zoo
 onnx = pytest.importorskip("onnx", reason="needs the extra onnx")
 onnxruntime = pytest.importorskip("onnxruntime", reason="needs the extra onnx")
 
-from patching_jax.export import writing  # noqa: E402
+from patching_jax.bases import onnx_graph  # noqa: E402
+from patching_jax.export import fronts, made_up, writing  # noqa: E402
+from patching_jax.export.feeding import Feeder  # noqa: E402
 from patching_jax.export.graph import Graph  # noqa: E402
 
 pytestmark = pytest.mark.slow
 
 RNG = np.random.default_rng(0)
+
+
+def serve(model, base, rows, layers):
+    inputs = {name: dtype for name, (dtype, _) in onnx_graph.inputs(model.graph).items()}
+    feed = Feeder(base, inputs, layers)(rows)
+    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed)
 
 
 def check(base, x, tolerance=0.0, columns=None):
@@ -39,13 +47,11 @@ def check(base, x, tolerance=0.0, columns=None):
     leader = Candidate(layers[0], width, width, None, patched=True)
     state = pj.Patcher(base)._state._replace(layout=layout, candidates=(leader,))
     ruling = state.ruling._replace(shares=np.eye(len(state.ruling.shares))[PATCH])
-    front = writing.front_for(base, state._replace(ruling=ruling), None)
-    front.encode(layers)
-    graph = Graph(front.prefix())
-    (found,), answer = front.build(graph)
-    model = front.model(graph.finish({"out features": found, "out probs": answer}))
-    front.rows = rows
-    served = onnxruntime.InferenceSession(model.SerializeToString()).run(None, front.feed())
+    state = state._replace(ruling=ruling)
+    graph = Graph("patch/")
+    (found,), answer, _ = fronts.build(graph, *made_up.rows(base, state), state)
+    model = writing.finished(graph, base, {"out features": found, "out probs": answer})
+    served = serve(model, base, rows, layers)
     np.testing.assert_allclose(served[0], expected, 0, tolerance + 1e-12, strict=True)
     np.testing.assert_allclose(served[1], probs, 0, 1e-5, strict=True)
     return {value.name: value for value in model.graph.input}
@@ -87,12 +93,10 @@ def test_a_rule_of_the_models_own_reaches_the_graph(labels, whole, tmp_path):
     x, y = zoo.table(case, 0)
     fitted = zoo.Fitted(case, SVC(probability=True, random_state=0).fit(x, y))
     base = pj.from_onnx(fitted.export(tmp_path / "m")) if whole else pj.from_sklearn(fitted.model)
-    front = writing.front_for(base, pj.Patcher(base)._state, x)
-    front.encode([])
-    graph = Graph(front.prefix())
-    front.build(graph)
-    model = front.model(graph.finish({"slot": front.own_label(graph)}))
-    (slots,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, front.feed())
+    base.encode(x)
+    graph = Graph("patch/")
+    *_, slot = fronts.build(graph, base, x, pj.Patcher(base)._state)
+    (slots,) = serve(writing.finished(graph, base, {"slot": slot}), base, x, [])
     np.testing.assert_array_equal(fitted.model.classes_[slots], fitted.model.predict(x))
     assert (slots != fitted.model.predict_proba(x).argmax(1)).any()
 
