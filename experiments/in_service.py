@@ -19,7 +19,6 @@ from absl import flags
 from experiments import harness, stream_protocol
 from patching_jax.backtesting import replay
 from patching_jax.core.errors import InputError
-from patching_jax.report import backtest
 from patching_jax.report.study import Section
 from patching_jax.storage.cells import Cell, Tables
 from patching_jax.verdict.decision import decide
@@ -125,10 +124,9 @@ def _run(path: Path, plan: replay.Plan, method: str) -> Tables:
         outcome = replay.replay(model(), *load(path), None, None, plan)
     if failures := [text for text in outcome.warnings if "failed" in text]:
         raise InputError(failures[0])
-    summary = backtest.summarise(outcome)
-    scores = {metric.name: value for metric, value in summary.totals[method].items()}
-    seconds = {f"{name}_seconds": value for name, value in outcome.costs[method]._asdict().items()}
-    by_method = summary.table.set_index(["method", "period"])
+    scores = {metric.name: value for metric, value in outcome.totals[method].items()}
+    seconds = {f"{name}_seconds": value for name, value in outcome.seconds[method].items()}
+    by_method = outcome.table.set_index(["method", "period"])
     periods = by_method.loc[method].assign(verdict=pd.Series(verdicts, dtype=object))
     periods["gain"] = periods["accuracy"] - by_method.loc["frozen"]["accuracy"]
     return {"results": pd.DataFrame([scores | seconds]), "periods": periods.reset_index()}

@@ -14,9 +14,9 @@ from sklearn.metrics import roc_auc_score
 from experiments import harness
 from patching_jax.core.errors import InputError
 from patching_jax.files import rows
+from patching_jax.files.options import Options
 from patching_jax.files.schema import Schema
 from patching_jax.files.stream import open_rows
-from patching_jax.files.table import Options
 from patching_jax.verdict.metrics import LEAST_PROBABILITY
 
 BATCH_SIZE = 50

@@ -20,17 +20,17 @@ class History(NamedTuple):
         x: The rows.
         truth: `[n]`, the slot of each one's class.
         classes: The class in each slot.
+        weights: `[n]`, how much each counts, if not all alike.
         time: When each was answered, if that is known.
         segments: By column, the text `[n]` that names each row's segment.
-        notes: What the user should know about how it was put together.
     """
 
     x: Rows
     truth: np.ndarray
     classes: tuple[Label, ...]
+    weights: np.ndarray | None
     time: times.Times | None
     segments: Mapping[str, np.ndarray]
-    notes: tuple[str, ...]
 
     def rows(self, which: slice) -> Rows:
         """Consecutive rows."""
@@ -42,17 +42,16 @@ class History(NamedTuple):
 
 
 def arrange(
-    x: Any, y: Any, time: Any = None, segments: Any = None, known: Sequence[Label] = ()
+    x: Any, y: Any, time: Any, segments: Any, weights: Any, known: Sequence[Label]
 ) -> History:
-    """The arguments of `backtest`, checked. The `known` classes of a base keep their slots."""
+    """The rows that have a label and a weight. The `known` classes of a base keep their slots."""
     rows = validation.as_rows(x)
     count, given = rows.shape[0], np.asarray(y, object)
     if given.shape not in ((count,), (count, 1)):
         raise InputError(f"x has {count:,} rows, but y has the shape {list(given.shape)}.")
     labels: list[Any] = read_labels(given.ravel(), known)
-    order = np.flatnonzero([label is not None for label in labels])
-    notes = [f"Left out {count - len(order):,} rows without a label."] * (len(order) < count)
-    if not len(order):
+    labelled = np.array([label is not None for label in labels], bool)
+    if not len(order := np.flatnonzero(labelled & (weights is None or weights > 0))):
         raise InputError("No row has a label, and a backtest needs them to score with.")
     when = None if time is None else times.check_times(time, count)
     if when:
@@ -64,7 +63,7 @@ def arrange(
     texts = {name: values[order] for name, values in _segments(segments, rows).items()}
     if not np.array_equal(order, np.arange(count)):
         rows = validation.take(rows, order)
-    return History(rows, truth, classes, when, texts, tuple(notes))
+    return History(rows, truth, classes, None if weights is None else weights[order], when, texts)
 
 
 def cut(history: History, first: int, periods: Any) -> dict[int, slice]:

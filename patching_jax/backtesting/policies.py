@@ -39,21 +39,17 @@ class Service(NamedTuple):
         slots, _ = to_slots(list(classes), self.history.classes)
         placed = np.zeros((len(probs), len(self.history.classes)), np.float32)
         placed[:, slots] = probs
-        return Said(placed, slots[labels])
-
-    def at_threshold(self, said: Said) -> Said:
-        """`said` with the labels that the threshold gives, if there is one."""
         if self.threshold is None:
-            return said
-        flagged = said.probs[:, self.positive] >= self.threshold
-        return said._replace(labels=np.where(flagged, self.positive, 1 - self.positive))
+            return Said(placed, slots[labels])
+        flagged = placed[:, self.positive] >= self.threshold
+        return Said(placed, np.where(flagged, self.positive, 1 - self.positive))
 
 
 class Frozen:
     """The model as it was deployed. The other policies start as this one."""
 
     def __init__(self, service: Service, base: Base) -> None:
-        self.service, self.base = service, base
+        self.service, self.history, self.base = service, service.history, base
 
     @property
     def classes(self) -> tuple[Label, ...]:
@@ -63,12 +59,11 @@ class Frozen:
     def learn(self, period: int, rows: slice) -> None:
         """Takes the labels of the `rows` of `period`. Periods come in order."""
 
-    def answer(self, rows: slice) -> Said:
-        """What it says of `rows` now."""
-        x = validation.as_rows(self.service.history.rows(rows), self.base.columns)
+    def answer(self, rows: slice) -> tuple[Any, np.ndarray, np.ndarray]:
+        """Its classes, and among those the probabilities `[n, c]` and labels `[n]` of `rows`."""
+        x = validation.as_rows(self.history.rows(rows), self.base.columns)
         found = encoding.encode(self.base, x, [], rows.start)
-        said = self.service.said(self.classes, found.probs, found.labels)
-        return self.service.at_threshold(said)
+        return self.classes, found.probs, found.labels
 
 
 class Recalibrated(Frozen):
@@ -76,39 +71,34 @@ class Recalibrated(Frozen):
 
     def __init__(self, service: Service, base: Base) -> None:
         super().__init__(service, base)
-        self._slots, _ = to_slots(self.classes, service.history.classes)
-        self._logits = np.zeros((len(service.history.truth), len(self._slots)))
-        self._first: int | None = None
-        self._fitted: np.ndarray | None = None
+        self._logits = np.zeros((len(self.history.truth), len(self.classes)))
+        self._first, self._fitted = len(self._logits), np.zeros(0)
 
     def learn(self, period: int, rows: slice) -> None:
-        self._first = rows.start if self._first is None else self._first
-        known, history = slice(self._first, rows.stop), self.service.history
+        self._first, history = min(self._first, rows.start), self.history
+        known, (slots, _) = slice(self._first, rows.stop), to_slots(self.classes, history.classes)
         # Rows of a class that the model lacks have no output to fit.
-        usable, truth = np.nonzero(history.truth[known, None] == self._slots)
-        weights = training.recency(history, known)[usable]
+        usable, truth = np.nonzero(history.truth[known, None] == slots)
+        weights = training.weights(history, known)[usable]
         self._fitted = _calibrate(self._logits[known][usable], truth, weights)
 
-    def answer(self, rows: slice) -> Said:
-        said = super().answer(rows)
-        self._logits[rows] = np.log(said.probs[:, self._slots].clip(LEAST_PROBABILITY**2))
-        if self._fitted is None:
-            return said
-        probs = special.softmax(_scaled(self._fitted, self._logits[rows]), axis=1)
-        own = self.base.threshold
-        labels = probs.argmax(axis=1) if own is None else 1 * (probs[:, 1] >= own)
-        scaled = self.service.said(self.classes, probs, labels)
-        if self.base.own_rule:  # No probability can tell what such a model would answer.
-            scaled = scaled._replace(labels=said.labels)
-        return self.service.at_threshold(scaled)
+    def answer(self, rows: slice) -> tuple[Any, np.ndarray, np.ndarray]:
+        classes, probs, labels = super().answer(rows)
+        self._logits[rows] = np.log(probs.clip(LEAST_PROBABILITY**2))
+        if len(self._fitted):
+            probs, own = (
+                special.softmax(_scaled(self._fitted, self._logits[rows]), 1),
+                self.base.threshold,
+            )
+            if not self.base.own_rule:  # No probability can tell what such a model would answer.
+                labels = probs.argmax(axis=1) if own is None else 1 * (probs[:, 1] >= own)
+        return classes, probs, labels
 
 
 class Patched(Frozen):
     """The model behind a default `Patcher`, which gets one `partial_fit` for each period."""
 
-    def __init__(self, service: Service, base: Base) -> None:
-        super().__init__(service, base)
-        self.patcher: Patcher | None = None
+    patcher: Patcher | None = None
 
     def learn(self, period: int, rows: slice) -> None:
         history, threshold, positive, _ = self.service
@@ -117,39 +107,37 @@ class Patched(Frozen):
             self.patcher = Patcher(self.base, self.classes, threshold=threshold, positive=flagged)
         ids = np.arange(rows.start, rows.stop)
         time = history.time.values[rows] if history.time else ids
-        self.patcher.partial_fit(history.rows(rows), history.labels(rows), time=time, ids=ids)
+        weights = None if history.weights is None else history.weights[rows]
+        x, y = history.rows(rows), history.labels(rows)
+        self.patcher.partial_fit(x, y, sample_weight=weights, time=time, ids=ids)
 
-    def answer(self, rows: slice) -> Said:
+    def answer(self, rows: slice) -> tuple[Any, np.ndarray, np.ndarray]:
         if self.patcher is None:
             return super().answer(rows)
-        answers = self.patcher.answer(self.service.history.rows(rows))
-        return self.service.said(self.patcher.classes_.tolist(), answers.probs, answers.labels)
+        answers = self.patcher.answer(self.history.rows(rows))
+        return self.patcher.classes_.tolist(), answers.probs, answers.labels
 
 
 class Retrained(Frozen):
     """A clone of `model`, fitted to all labelled rows whenever `every` more periods have labels.
 
     Attributes:
-        keyword: The argument of `fit` that takes recency weights; None if it takes none.
+        weighted: Whether the model takes weights.
         until: Where the rows end that the present model was retrained on.
     """
 
     def __init__(self, service: Service, base: Base, model: Any, every: int) -> None:
         super().__init__(service, base)
         self._model, self._every, self._rounds = model, every, 0
-        self.keyword, self.until = training.weight_keyword(model), 0
+        self.weighted, self.until = bool(training.weight_keyword(model)), 0
 
     def learn(self, period: int, rows: slice) -> None:
-        if (rounds := (period + 1) // self._every) == self._rounds:
-            return
-        self._rounds, history = rounds, self.service.history
-        try:
-            fitted = training.fit(self._model, history, rows.stop, self.keyword)
-        except Exception:  # A wrapper's signature does not tell whether weights get through it.
-            if not self.keyword:
-                raise
-            fitted, self.keyword = training.fit(self._model, history, rows.stop), None
-        self.base, self.until = from_sklearn(fitted), rows.stop
+        if (rounds := (period + 1) // self._every) > self._rounds:
+            self._rounds = rounds
+            fitted, self.weighted = training.fit(
+                self._model, self.history, rows.stop, self.weighted
+            )
+            self.base, self.until = from_sklearn(fitted), rows.stop
 
 
 class RetrainedPatched(Patched):

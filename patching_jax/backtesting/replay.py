@@ -1,10 +1,11 @@
 """The protocol: serve a period, and hand over its labels only when they are due."""
 
 import collections
-import numbers
+import itertools
 import os
 import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from numbers import Integral, Real
 from pathlib import Path
 from time import process_time
 from typing import Any, NamedTuple
@@ -21,7 +22,7 @@ from patching_jax.bases.sklearn_base import from_sklearn
 from patching_jax.core import progress, validation
 from patching_jax.core.classes import read_labels
 from patching_jax.core.errors import InputError, check_choice
-from patching_jax.report import backtest as report
+from patching_jax.report.backtest import FILES, Outcome
 from patching_jax.storage import atomic
 from patching_jax.verdict import evidence
 from patching_jax.verdict.evidence import Said
@@ -96,23 +97,24 @@ def backtest(
     """
     plan = Plan(start, periods, wait, retrain_every, metric, threshold, positive)
     if out is not None:
-        atomic.prepare(Path(out) / report.FILES[0])
+        atomic.prepare(Path(out) / FILES[0])
     outcome = replay(model, x, y, time, segments, plan)
     for text in outcome.warnings:
         warnings.warn(text, stacklevel=2)
-    summary = report.summarise(outcome)
     if out is not None:
-        report.write(summary, Path(out), "Backtest")
-    summary.table.attrs = summary.to_json()
-    return summary.table
+        outcome.write(Path(out), "Backtest")
+    outcome.table.attrs = outcome.to_json()
+    return outcome.table
 
 
-def replay(model: Any, x: Any, y: Any, time: Any, segments: Any, plan: Plan) -> report.Outcome:
-    """What each method would have served."""
+def replay(
+    model: Any, x: Any, y: Any, time: Any, segments: Any, plan: Plan, weights: Any = None
+) -> Outcome:
+    """What each method would have served. Rows count by their checked `weights` `[n]`, if any."""
     _check(plan)
     given = _as_base(model)
     known = tuple(plan.classes or given.classes or range(_outputs(given, x))) if given else ()
-    history = histories.arrange(x, y, time, segments, known)
+    history = histories.arrange(x, y, time, segments, weights, known)
     history = history._replace(x=_features(model, history))
     metric = Metric(plan.metric, _positive(history, plan))
     metric.check(len(history.classes))
@@ -122,66 +124,59 @@ def replay(model: Any, x: Any, y: Any, time: Any, segments: Any, plan: Plan) -> 
     service = policies.Service(history, plan.threshold, metric.positive_class, known)
     running = _policies(service, base, None if given else model, plan)
     answers, seconds, failures = _serve(running, periods, plan)
-    if "retrained_patched" in running:  # It has used the other's models.
-        seconds["retrained_patched"][0] += seconds["retrained"][0]
     period = np.repeat(list(periods), [rows.stop - rows.start for rows in periods.values()])
     served = evidence.plain(history.truth[first:], answers["frozen"], answers["frozen"], period)
-    if history.time:
-        served = served._replace(time=history.time.values[first:])
+    served = served._replace(time=history.time.values[first:]) if history.time else served
+    served = served if history.weights is None else served._replace(weights=history.weights[first:])
     flags = any(one is not None for one in (plan.threshold, base.threshold, plan.positive))
-    return report.Outcome(
+    return Outcome(
         served,
         answers,
         metric,
-        {name: report.Cost(*spent) for name, spent in seconds.items()},
+        seconds,
         {name: values[first:] for name, values in history.segments.items()},
         str(history.classes[metric.positive_class]) if flags else None,
         bool(history.time and history.time.dated),
-        _protocol(running, first, len(periods), plan),
-        (*history.notes, *_limits(history, periods, plan, given), *failures),
+        list(_protocol(running, first, len(periods), plan)),
+        (*_limits(history, len(y), periods, plan, given), *failures),
     )
 
 
 def _outputs(base: Base, x: Any) -> int:
     """How many probabilities `base` gives for rows like `x`."""
-    rows = validation.as_rows(x, base.columns)
-    if not rows.shape[0]:
+    if not (rows := validation.as_rows(x, base.columns)).shape[0]:
         raise InputError("x has no rows.")
     return encoding.encode(base, validation.take(rows, slice(1)), []).probs.shape[1]
 
 
 def _serve(
     running: Mapping[str, policies.Frozen], periods: Mapping[int, slice], plan: Plan
-) -> tuple[dict[str, Said], dict[str, list[float]], list[str]]:
+) -> tuple[dict[str, Said], dict[str, Any], list[str]]:
     """Each method's answers and CPU seconds of learning and answering, and what went wrong."""
     parts: dict[str, list[Said]] = {name: [] for name in running}
-    seconds = {name: [0.0, 0.0] for name in running}
+    seconds: dict[str, Any] = {name: collections.Counter() for name in running}
     failed: dict[str, dict[int, str]] = collections.defaultdict(dict)
-    unlabelled: collections.deque[int] = collections.deque()
-    for now, rows in progress.track(periods.items(), "periods", len(periods)):
-        due = [unlabelled.popleft() for period in list(unlabelled) if period + plan.wait < now]
+    for before, now in progress.track(list(itertools.pairwise([0, *periods])), "periods"):
         for name, policy in running.items():
             began = process_time()
-            for period in due:
+            for period in (period for period in periods if before <= period + plan.wait < now):
                 try:
                     policy.learn(period, periods[period])
                 except Exception as error:  # The user's model may raise anything.
                     failed[name][period] = f"{type(error).__name__}: {error}"
             learned = process_time()
-            parts[name].append(policy.answer(rows))
-            seconds[name][0] += learned - began
-            seconds[name][1] += process_time() - learned
-        unlabelled.append(now)
+            parts[name].append(policy.service.said(*policy.answer(periods[now])))
+            seconds[name].update(learning=learned - began, answering=process_time() - learned)
         if plan.watch:
             plan.watch(now, running)
+    if "retrained_patched" in running:  # It has used the other's models.
+        seconds["retrained_patched"]["learning"] += seconds["retrained"]["learning"]
     failures = [
         f"The {name} policy failed to learn from the labels of {_listed(errors)}, and served on as "
         f"it was. The first error was {next(iter(errors.values())):.300}"
         for name, errors in failed.items()
     ]
-    answers = {
-        name: Said(*map(np.concatenate, zip(*said, strict=True))) for name, said in parts.items()
-    }
+    answers = {n: Said(*map(np.concatenate, zip(*said, strict=True))) for n, said in parts.items()}
     return answers, seconds, failures
 
 
@@ -204,14 +199,12 @@ def _policies(
 def _check(plan: Plan) -> None:
     histories.whole("wait", plan.wait, 0)
     histories.whole("retrain_every", plan.retrain_every, 1)
-    if not (isinstance(plan.start, numbers.Real) and 0 <= plan.start < 1):
+    if not (isinstance(plan.start, Real) and 0 <= plan.start < 1):
         raise InputError(f"start must be a share of the rows, from 0 to 1, not {plan.start!r}.")
-    if plan.threshold is not None and not (
-        isinstance(plan.threshold, numbers.Real) and 0 < plan.threshold < 1
+    if not (
+        plan.threshold is None or (isinstance(plan.threshold, Real) and 0 < plan.threshold < 1)
     ):
         raise InputError(f"threshold must be between 0 and 1, not {plan.threshold!r}.")
-    for name in plan.methods:
-        check_choice("method", name, POLICIES)
 
 
 def _as_base(model: Any) -> Base | None:
@@ -258,45 +251,44 @@ def _train(model: Any, history: History, first: int) -> Base:
             "the rows are in the order of time."
         )
     try:
-        return from_sklearn(training.fit(model, history, first))
+        return from_sklearn(training.fit(model, history, first, ageing=False)[0])
     except Exception as error:  # The user's model may raise anything.
         raise InputError(
             f"The model fails to train on the first {first:,} rows: {type(error).__name__}: {error}"
         ) from error
 
 
-def _protocol(
-    running: Mapping[str, policies.Frozen], first: int, periods: int, plan: Plan
-) -> tuple[str, ...]:
+def _protocol(running: Mapping[str, Any], first: int, periods: int, plan: Plan) -> Iterable[str]:
     """How the backtest was run, in sentences."""
     trained = f"The model was trained on the first {first:,} rows, and served the rest"
-    length = "" if isinstance(plan.periods, numbers.Number) else f" of {plan.periods}"
-    notes = [
+    length = "" if isinstance(plan.periods, Integral) else f" of {plan.periods}"
+    yield (
         f"{trained if first else 'All rows were served'} in {_count(periods)}{length}. "
         f"A period's labels came {_count(plan.wait)} after its end."
-    ]
-    if isinstance(retrained := running.get("retrained"), policies.Retrained):
+    )
+    if retrained := running.get("retrained"):
         weights = f"weights that halve every {training.HALF_LIFE:.0%} of the rows"
-        notes.append(
+        yield (
             f"It was retrained every {_count(plan.retrain_every).removeprefix('1 ')} on all "
-            f"labelled rows, with {weights if retrained.keyword else 'no weights: it takes none'}."
-            + " That leaves a fresh patch no labels, so retrained_patched equals retrained."
-            * (plan.retrain_every == 1 and "retrained_patched" in running)
+            f"labelled rows, with {weights if retrained.weighted else 'no weights: it takes none'}."
         )
-    return tuple(notes)
+    if plan.retrain_every == 1 and "retrained_patched" in running:
+        yield "That leaves a fresh patch no labels, so retrained_patched equals retrained."
 
 
 def _limits(
-    history: History, periods: Mapping[int, slice], plan: Plan, given: Base | None
+    history: History, rows: int, periods: Mapping[int, slice], plan: Plan, given: Base | None
 ) -> Iterable[str]:
-    """What this history and model keep a backtest from showing."""
+    """What this history, of so many given `rows`, and this model keep a backtest from showing."""
+    if lost := rows - len(history.truth):
+        yield f"Left out {lost:,} rows without a label, or of weight 0."
     if given:
         yield "The base cannot be retrained, so retrained and retrained_patched were not run."
-    if isinstance(plan.periods, numbers.Integral) and len(periods) < int(plan.periods):
+    if isinstance(plan.periods, Integral) and len(periods) < int(plan.periods):
         yield f"There are too few rows for {plan.periods} periods, so each row was one."
     if max(periods) <= plan.wait:
         yield "No label came before the last period. Give more periods, or a shorter wait."
-    if alike := [period for period, rows in periods.items() if not np.ptp(history.truth[rows])]:
+    if alike := [period for period, some in periods.items() if not np.ptp(history.truth[some])]:
         yield (
             f"The labels of {_listed(alike)} are of one class. Balanced accuracy is that class's "
             "recall there, and a score that needs the other is empty."

@@ -1,5 +1,6 @@
 """Training a clone of the user's model, with more weight on recent rows where it takes that."""
 
+import contextlib
 import inspect
 from typing import Any
 
@@ -12,9 +13,11 @@ from patching_jax.backtesting.history import History
 HALF_LIFE = 0.15  # As a share of the history's rows.
 
 
-def recency(history: History, rows: slice) -> np.ndarray:
-    """The weights of `rows`, which halve with age from 1 for the last."""
-    return 0.5 ** (np.arange(rows.stop - rows.start)[::-1] / (HALF_LIFE * len(history.truth)))
+def weights(history: History, rows: slice, ageing: bool = True) -> np.ndarray:
+    """The weights of `rows`, with a mean of 1 before `ageing` halves those of earlier ones."""
+    own = np.ones(rows.stop - rows.start) if history.weights is None else history.weights[rows]
+    ages = np.arange(len(own))[::-1] * ageing
+    return own / own.mean() * 0.5 ** (ages / (HALF_LIFE * len(history.truth)))
 
 
 def unfitted(model: Any) -> Any:
@@ -25,12 +28,21 @@ def unfitted(model: Any) -> Any:
         return type(model)(**model.get_params(deep=False))
 
 
-def fit(model: Any, history: History, stop: int, keyword: str | None = None) -> Any:
-    """A clone of `model`, fitted to the rows before `stop` with their weights under `keyword`."""
-    rows, fresh = slice(0, stop), unfitted(model)
-    weights = {keyword: recency(history, rows)} if keyword else {}
-    fresh.fit(history.rows(rows).copy(), history.labels(rows), **weights)  # It may work in place.
-    return fresh
+def fit(model: Any, history: History, stop: int, ageing: bool) -> tuple[Any, bool]:
+    """A clone of `model` fitted to the rows before `stop`, and whether it took their `weights`."""
+    rows, keyword = slice(0, stop), weight_keyword(model)
+
+    def fitted(**more: Any) -> Any:
+        fresh = unfitted(model)
+        fresh.fit(history.rows(rows).copy(), history.labels(rows), **more)  # It may work in place.
+        return fresh
+
+    if keyword and (ageing or history.weights is not None):
+        with contextlib.suppress(
+            Exception
+        ):  # A wrapper's signature does not tell what gets through.
+            return fitted(**{keyword: weights(history, rows, ageing)}), True
+    return fitted(), False
 
 
 def weight_keyword(model: Any) -> str | None:

@@ -1,18 +1,17 @@
 """How the rows of a file reach a base. A state keeps this, so later files go the same way."""
 
 import contextlib
-import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from patching_jax.files import stream
 from patching_jax.files.depth import Levels
+from patching_jax.files.options import Options
 from patching_jax.files.schema import Column, Schema
-from patching_jax.files.table import Options
 
 # What is taken from each channel of a pixel from 0 to 255, and what the rest is divided by.
 PIXELS = {
@@ -23,8 +22,7 @@ PIXELS = {
 }
 
 
-@dataclasses.dataclass(frozen=True)
-class Feed:
+class Feed(NamedTuple):
     """The form in which a base takes its rows.
 
     Attributes:
@@ -32,10 +30,7 @@ class Feed:
         pixels: The entry of `PIXELS` that scales an image; None leaves it as uint8.
         channels_first: Whether an image's channels go before its height.
         levels: What is black and what is white in images of more than 8 bits.
-        time_column: The column of a table that says when each row was answered.
-        weight_column: The one that says how much it counts.
-        id_column: The one that has its id.
-        score_columns: Those with logged scores, if these are the base.
+        time_column: With the three that follow, the flag of that name.
     """
 
     layout: stream.ImageShape | Schema
@@ -48,16 +43,20 @@ class Feed:
     score_columns: Sequence[str] = ()
 
     @property
+    def schema(self) -> Schema | None:
+        """The layout, unless the rows are images."""
+        return self.layout if isinstance(self.layout, Schema) else None
+
+    @property
     def columns(self) -> tuple[str, ...] | None:
         """The names of the features, if rows have any."""
-        is_table = isinstance(self.layout, Schema) and not self.layout.row_shape
-        return self.layout.names if isinstance(self.layout, Schema) and is_table else None
+        return self.schema.names if self.schema and not self.schema.row_shape else None
 
     def open(self, path: Path, options: Options, seed: int | None = None) -> stream.Stream:
         """Opens a file of such rows. Images have no order in time, so a `seed` shuffles them."""
         if isinstance(self.layout, Schema):
             return stream.open_rows(path, options, self.layout)
-        return stream.open_images(path, self.layout, seed, self.levels, options)
+        return stream.open_images(path, options, self.layout, seed, self.levels)
 
     def __call__(self, x: np.ndarray, names: Sequence[str] | None) -> np.ndarray | pd.DataFrame:
         """`Records.x` as the base takes it, whose `names` for the columns may not be the file's."""
@@ -70,8 +69,7 @@ class Feed:
             names = names or self.layout.names
             if all(column[1:] == first[1:] for column in rest) and not pd.isna(x).any():
                 return pd.DataFrame(_typed(x, first), columns=names)  # Much faster, if it is wide.
-            typed = map(_typed, x.T, columns)
-            return pd.DataFrame(dict(zip(names, typed, strict=True)))
+            return pd.DataFrame(dict(zip(names, map(_typed, x.T, columns), strict=True)))
         if x.dtype == object:
             return pd.DataFrame(x, columns=names or self.columns).infer_objects()
         if self.pixels:
@@ -81,11 +79,10 @@ class Feed:
 
     def to_json(self) -> dict[str, Any]:
         """JSON values for `from_json`."""
-        layout = self.layout.to_json() if isinstance(self.layout, Schema) else self.layout
-        return {**vars(self), "layout": layout}
+        return self._asdict() | {"layout": self.schema.to_json() if self.schema else self.layout}
 
     @classmethod
-    def from_json(cls, values: Mapping[str, Any]) -> Self:
+    def from_json(cls, values: Mapping[str, Any]) -> "Feed":
         """The feed that `to_json` gave `values` for."""
         stored = values["layout"]
         layout: Any = Schema.from_json(stored) if isinstance(stored, Mapping) else tuple(stored)

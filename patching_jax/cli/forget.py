@@ -5,29 +5,22 @@ state holds its base. Ids that the state does not know are counted, and are no e
 """
 
 from pathlib import Path
-from typing import Any
 
 from absl import flags
 
-from patching_jax.cli import command, kept, stream_flags
+from patching_jax.cli import command, kept, settings
 from patching_jax.core.errors import InputError
 
 
 def define(values: flags.FlagValues) -> None:
     """Declares the flags."""
-    stream_flags.define(shared := flags.FlagValues(), "forget", "The state that `repair` wrote.")
-    for name in ("state", "model", "score_columns", "encoding"):
-        values[name] = shared[name]
-    own: dict[str, Any] = {"flag_values": values}
-    flags.DEFINE_string("ids", None, "A table with a column of ids, or a list of them.", **own)
-    flags.DEFINE_string("id_column", None, "That column. By default the state's.", **own)
+    flags.DEFINE_string("ids", None, "A table with a column of ids, or a list of them.", values)
+    settings.define(values, "forget", ["state", *settings.MODEL, "id_column", "encoding"])
 
 
 def run(values: flags.FlagValues) -> None:
     """Cleans the kept states and then the state, so that a killed command can be run again."""
-    if not values.ids:
-        raise InputError("Name the file of ids with --ids.")
-    asked = stream_flags.settings(values, stream=values.ids)
+    asked = settings.parse(values, "ids", "state")
 
     from patching_jax.cli import session, sheets
     from patching_jax.shell.patcher import Patcher
@@ -43,7 +36,9 @@ def run(values: flags.FlagValues) -> None:
     with state.sole_writer(asked.state):
         patcher = session.load(asked)
         stored = patcher.reading["feed"].get("id_column") if patcher.reading else None
-        ids = sheets.ids(asked.stream, values.id_column or stored, values.encoding)
+        ids = sheets.ids(
+            Path(values.ids).expanduser(), asked.id_column or stored or "id", asked.encoding
+        )
         cleaned, unreadable = 0, []
         for copy in kept.copies(asked.state):
             try:
@@ -55,13 +50,9 @@ def run(values: flags.FlagValues) -> None:
     lines = [f"Erased {known:,} of {len(ids):,} ids; {len(ids) - known:,} were unknown."]
     lines += [patcher.events_[-1].detail] if known else []
     if cleaned or unreadable:
-        lines.append(
-            f"Cleaned {cleaned} kept states, and deleted {len(unreadable)} unreadable ones."
-        )
+        lines.append(f"Cleaned {cleaned} kept states, and deleted {len(unreadable)} unreadable.")
     if known and patcher.base.stored()[0] is not None:
-        lines.append(
-            "The base that `repair` trained stays. If these rows trained it, start a new state."
-        )
+        lines.append("The base that `repair` trained stays. If these rows trained it, start anew.")
     if (known or cleaned) and (outputs := kept.outputs(asked.state)):
         lines += ["These files are now out of date. Delete them, or make them again:", *outputs]
     command.tell(lines)

@@ -1,8 +1,9 @@
-"""A base that the user brings: a model, or its outputs in the rows themselves."""
+"""A base that the user brings, as a model or as its outputs, and the first file that it meets."""
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,31 +13,29 @@ from patching_jax.bases.protocol import FEATURES, Base
 from patching_jax.bases.scores import from_scores
 from patching_jax.cli import models
 from patching_jax.cli.feed import Feed
-from patching_jax.cli.stream_flags import Settings
+from patching_jax.cli.settings import Settings
 from patching_jax.core import validation
 from patching_jax.core.classes import in_order, read_labels
 from patching_jax.core.errors import InputError
 from patching_jax.files import cells, formats, schema
-from patching_jax.files.rows import UNLABELLED
-from patching_jax.files.schema import Schema
 from patching_jax.files.stream import Stream, open_rows, open_table
 from patching_jax.files.table import LABEL_NAMES, positions
 
 _FREE_IMAGE_SIZE = 224
 
 
-def model(settings: Settings) -> Base | None:
+def model(settings: Settings, load: Callable = models.load) -> Any:
     """The base that `--model` or `--score_columns` names, if any."""
     if settings.model and settings.score_columns:
         raise InputError("--score_columns stands in for --model. Give one of the two.")
     if settings.score_columns:
         return from_scores(settings.score_columns)
-    return models.load(settings.model, settings.layer) if settings.model else None
+    return load(settings.model, settings.layer) if settings.model else None
 
 
 def stored(feed: Feed) -> Base | None:
     """The base whose answers are in the rows themselves, if they are."""
-    if isinstance(feed.layout, Schema) and (count := len(feed.layout.base_classes)):
+    if feed.schema and (count := len(feed.schema.base_classes)):
         return from_function(lambda x: (x[:, -count:], x[:, :-count]))
     return from_scores(feed.score_columns) if feed.score_columns else None
 
@@ -47,37 +46,41 @@ def open_for_model(
     """Opens the first stream that `model` sees, which then also takes any further `columns`."""
     if formats.holds_images(settings.stream):
         feed = _image_feed(model, settings)
-        stream = feed.open(settings.stream, settings.options, seed)
-        scaled = f"Scaled the images for the model as --pixels={feed.pixels}."
-        return model, feed, stream.noting(*[scaled] * bool(feed.pixels))
+        stream = feed.open(settings.stream, settings, seed)
+        if feed.pixels:
+            stream.notes.append(f"Scaled the images for the model as --pixels={feed.pixels}.")
+        return model, feed, stream
     columns = columns or settings.feature_columns or _beside_scores(settings) or None
-    model, layout = further.attach(model, columns)
-    shape, columns, options = model.input_shape, layout.columns, settings.options
-    width = math.prod(filter(None, shape)) if shape is not None and all(shape) else None
+    model, (_, columns) = further.attach(model, columns)
+    shape: Any = model.input_shape
+    width = math.prod(shape) if shape is not None and all(shape) else None
     if not isinstance(model, FunctionBase | further.Further):  # The others know their text.
-        options = dataclasses.replace(options, categorical_columns=())
+        settings = dataclasses.replace(settings, categorical_columns=())
     dtypes = [model.input_dtypes.get(name) for name in model.columns or model.input_dtypes]
     if shape == ():
         columns, dtypes = columns or [_text_column(model, settings)], [np.dtype(object)]
-    stream = open_rows(settings.stream, options, columns or width, "exact", dtypes or [None])
-    assert isinstance(stream.layout, Schema)
-    if stream.layout.base_classes:
+    how = {"reading": "exact", "dtypes": dtypes or [None]}
+    stream = open_rows(settings.stream, settings, columns or width, **how)
+    found = stream.layout
+    assert isinstance(found, schema.Schema)
+    if found.base_classes:
         raise InputError(f"{stream.path} holds a model's probabilities already: drop --model.")
-    if (width := len(model.columns or ()) or width) not in (None, len(stream.layout.columns)):
+    if (width := len(model.columns or ()) or width) not in (None, len(found.columns)):
         raise InputError(
             f"{settings.model} takes {width} features, but {stream.path} has "
-            f"{len(stream.layout.columns)}. Name them with --feature_columns."
+            f"{len(found.columns)}. Name them with --feature_columns."
         )
-    if stream.layout.named and not columns:
-        order = f"{cells.listed(stream.layout.names)} (see --feature_columns)"
-        stream = stream.noting(f"Gave the model the columns in the file's order: {order}.")
-    return model, Feed(stream.layout, score_columns=settings.score_columns), stream
+    if found.named and not columns:
+        order = f"{cells.listed(found.names)} (see --feature_columns)"
+        stream.notes.append(f"Gave the model the columns in the file's order: {order}.")
+    return model, Feed(found, score_columns=settings.score_columns), stream
 
 
-def classes(
-    base: Base, feed: Feed, stream: Stream, settings: Settings
+def with_classes(
+    opened: tuple[Base, Feed, Stream], settings: Settings, reopen: Callable[[Settings], tuple]
 ) -> tuple[Sequence[str], Stream]:
-    """The class of each of the base's outputs, and `stream` with its labels read as those."""
+    """The class of each output of a base, and the stream with its labels read as those."""
+    base, feed, stream = opened
     shown = None if base.tabular(FEATURES) else 1  # XGBoost may need to meet all its categories.
     first = feed(next(stream.rows()).x[:shown], base.columns or feed.columns)
     try:
@@ -86,22 +89,20 @@ def classes(
         raise
     except Exception as error:  # The user's function may raise anything.
         raise InputError(f"The model fails on the rows of {stream.path}: {error!r}") from error
-    held = stream.layout.base_classes if isinstance(stream.layout, Schema) else ()
+    held = feed.schema.base_classes if feed.schema else ()
     named = settings.classes or (held if held != positions(count) else ())
     own = [cells.name(label, nameless=()) for label in base.classes or ()]
     names, assumed = name_outputs(count, named, stream, own)
     # Unless a column is called so, its having as many values as there are outputs proves nothing.
     unsure = assumed and (stream.guessed or "").casefold() not in LABEL_NAMES
     refuse_guess(stream, own or positions(count) if unsure else names)
-    if not set(stream.classes) <= set(names) or (
-        stream.counts[UNLABELLED] and None in read_labels(names, ())
-    ):
-        anew = feed.open(stream.path, settings.knowing(names).options, settings.seed)
-        notes = [note for note in stream.notes if note not in (*stream.respelled, *anew.notes)]
-        stream = anew.noting(*notes)
+    mistaken = stream.labelled < stream.size and None in read_labels(names, ())
+    if mistaken or not set(stream.classes) <= set(names):
+        stream = reopen(settings.knowing(names))[-1]
     if stream.classes and not set(names) & set(stream.classes):
         assumed = f"No label is among the base's classes, {cells.listed(names)}. See --classes."
-    return names, stream.noting(*filter(None, [assumed]))
+    stream.notes += filter(None, [assumed])
+    return names, stream
 
 
 def is_wrong_guess(stream: Stream, classes: Sequence[str]) -> bool:
@@ -157,19 +158,19 @@ def _beside_scores(settings: Settings) -> list[str]:
     """The columns of logged scores, if there are any, and then the other columns of use."""
     if not (scores := list(settings.score_columns)):
         return []
-    table = open_table(settings.stream, settings.options, scores)
-    label = schema.infer(table, settings.options, scores).label
-    found = schema.infer(table, dataclasses.replace(settings.options, label_column=label)).names
-    own = schema.locate(table, scores)
+    table = open_table(settings.stream, settings, scores)
+    label = schema.infer(table, settings, scores).label
+    found = schema.infer(table, dataclasses.replace(settings, label_column=label)).names
+    own = table.locate(scores)
     return [*scores, *(name for name in found if table.names.index(name) not in own)]
 
 
 def _text_column(model: Base, settings: Settings) -> str:
     """The column for a model that takes one text a row: that of its input's name, or the only."""
-    table = open_table(settings.stream, settings.options, list(model.input_dtypes))
-    if model.input_dtypes and not schema.missing(table, list(model.input_dtypes)):
+    table = open_table(settings.stream, settings, list(model.input_dtypes))
+    if table.first(*model.input_dtypes) is not None:
         return next(iter(model.input_dtypes))
-    columns = schema.infer(table, settings.options, reading="exact").columns
+    columns = schema.infer(table, settings, reading="exact").columns
     texts = [c.name for c in columns if c.categories is not None or len(columns) == 1]
     if len(texts) != 1:
         raise InputError(
@@ -188,9 +189,7 @@ def _image_feed(model: Base, settings: Settings) -> Feed:
         )
     first = shape[0] in (1, 3)
     free = settings.image_size or _FREE_IMAGE_SIZE
-    height, width, channels = (
-        size or free for size in ((*shape[1:], shape[0]) if first else shape)
-    )
+    height, width, channels = (n or free for n in ((*shape[1:], shape[0]) if first else shape))
     if settings.pixels == "imagenet" and channels == 1:
         raise InputError(f"--pixels=imagenet is for colour, and {settings.model} takes grey.")
     pixels = None if np.uint8 in model.input_dtypes.values() else settings.pixels

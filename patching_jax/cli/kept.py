@@ -9,7 +9,7 @@ import contextlib
 import filecmp
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from patching_jax.storage import atomic
@@ -28,15 +28,13 @@ def place(state: Path) -> int:
     return max(same, default=len(found)) if state.exists() else len(found)
 
 
-def before_run(state: Path, keep: int) -> None:
-    """Keeps `state`, which a run is about to replace, and drops the states that were undone."""
+@contextlib.contextmanager
+def keeping(state: Path, keep: int) -> Iterator[None]:
+    """Around a run's save: drops the undone states, and keeps those before the last `keep` runs."""
     drop(state, copies(state)[place(state) + 1 :] if state.exists() else copies(state))
     if keep:
         _add(state)
-
-
-def after_run(state: Path, keep: int) -> None:
-    """Drops all but the states before the last `keep` runs."""
+    yield
     drop(state, copies(state)[: max(place(state) - keep, 0) if keep else None])
 
 

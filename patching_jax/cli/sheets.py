@@ -2,7 +2,7 @@
 
 import contextlib
 import csv
-import dataclasses
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -11,10 +11,10 @@ import pandas as pd
 
 from patching_jax.core.classes import read_labels
 from patching_jax.core.errors import InputError
-from patching_jax.files import cells, encode, formats, schema
+from patching_jax.files import cells, encode, formats
+from patching_jax.files.options import Options
 from patching_jax.files.rows import Records
 from patching_jax.files.stream import Stream
-from patching_jax.files.table import Options
 from patching_jax.storage import atomic
 from patching_jax.verdict.metrics import Metric
 
@@ -60,48 +60,81 @@ def predictions(
         yield add
 
 
+def to_label(path: Path, stream: Stream, ids: np.ndarray) -> None:
+    """Writes the rows `ids` with their cells, if they are a table's, and an empty last column."""
+    table, start = stream.table, 0
+    if table is None or table.row_shape:  # An image's id is its path.
+        names = [name for name in [stream.id_column] if name not in (None, "row")]
+        found = {row: [row] * len(names) for row in ids.tolist()}
+    else:
+        kept = [index for index in range(len(table.names)) if index != stream.label]
+        names, found = [table.names[index] for index in kept], {}
+        for block, *_ in table.chunks():
+            for row in ids[(start <= ids) & (ids < start + len(block))].tolist():
+                values = block[row - start, kept].tolist()
+                found[row] = [
+                    cells.unguarded(v) if isinstance(v, str) else cells.name(v) for v in values
+                ]
+            start += len(block)
+    first = next(name for n in itertools.count() if (name := "_" * n + "row") not in names)
+    with writing(path, [first, *names, getattr(stream.layout, "label", None) or "label"]) as write:
+        write([row, *found[row], ""] for row in ids.tolist())
+
+
+def set_aside(path: Path) -> Path | None:
+    """Renames an earlier sheet at `path` if someone has filled it in, and gives its new path."""
+    if not path.is_file():
+        return None
+    with (
+        path.open(encoding="utf-8", errors="replace", newline="") as file,
+        contextlib.suppress(csv.Error),
+    ):
+        if not any(row[-1] for row in itertools.islice(csv.reader(file), 1, None) if row):
+            return None
+    free = (path.with_stem(f"{path.stem}_{number}") for number in itertools.count(1))
+    return path.rename(next(other for other in free if not other.exists()))
+
+
 def served(
     paths: Sequence[Path], stream: Stream, classes: Sequence[str], metric: Metric
 ) -> pd.DataFrame:
-    """The `prediction` and each `p_CLASS` in files like predictions.csv, by id or else by row."""
+    """From files like predictions.csv, by id or row: each slot's probability, and the `label`."""
     if not (stream.id_column or stream.table):
         raise InputError("For images, --served needs --id_column.")
-    key, parts = stream.id_column or "row", []
+    key, parts, columns = stream.id_column or "row", [], [f"p_{name}" for name in classes]
     for path in paths:
         table = formats.open_table(path, Options(), [key, "prediction"])
-        index, answer = (schema.find(table, name, "--served") for name in (key, "prediction"))
-        own = [name for name in classes if not schema.missing(table, [f"p_{name}"])]
-        if len(own) < 2 and (metric.top or metric.name in ("auc", "log_loss")):
+        index, answer = (table.find(name, "--served") for name in (key, "prediction"))
+        if len(own := table.matching(columns)) < 2 and (
+            metric.top or metric.name in ("auc", "log_loss")
+        ):
             raise InputError(
                 f"The {metric.title} needs p_CLASS for each class, which {path} lacks."
             )
         for chunk in table.chunks():
-            labels = read_labels(cells.names(chunk.cells[:, answer], nameless=()), classes)
-            for row in (row for row, label in enumerate(labels) if label not in classes):
-                where = table.where(chunk.places[row], answer)
-                raise InputError(f"{where}: {chunk.cells[row, answer]!r} is none of the classes.")
-            probs = encode.numbers(table, chunk, schema.locate(table, [f"p_{n}" for n in own]))
-            part = pd.DataFrame(probs, schema.ids(table, chunk, index), [f"p_{n}" for n in own])
-            sure = {f"p_{name}": 1.0 * (np.array(labels) == name) for name in classes}
-            parts.append(part.assign(prediction=labels, **sure if len(own) < 2 else {}))
+            names = read_labels(cells.names(chunk.cells[:, answer], nameless=()), classes)
+            for row in np.flatnonzero((labels := pd.Index(classes).get_indexer(names)) < 0):
+                fault = f"{chunk.cells[row, answer]!r} is none of the classes."
+                raise table.refuse(chunk.places[row], answer, fault)
+            probs = np.eye(len(classes))[labels] * (len(own) < 2)
+            if len(own) > 1:
+                probs[:, np.isin(columns, list(own))] = encode.numbers(
+                    table, chunk, [*own.values()]
+                )
+            parts.append(pd.DataFrame(probs, encode.ids(table, chunk, index)).assign(label=labels))
     if not parts:
         raise InputError(f"--served={paths[0]} has no rows.")
     found = pd.concat(parts).fillna(0)
     return found[~found.index.duplicated()]
 
 
-def are_asked_for(paths: Sequence[Path], encoding: str | None) -> bool:
-    """Whether there are files of labels, and all are sheets that `query` wrote."""
-    options = Options(encoding=encoding, decimal=".", known_label="-1")
-    headers = [formats.open_table(path, options, ["row"]).names for path in paths]
-    return bool(paths) and all(h[0].lstrip("_") == "row" and "prediction" not in h for h in headers)
-
-
-def ids(path: Path, column: str | None, encoding: str | None) -> list[str]:
+def ids(path: Path, column: str, encoding: str | None) -> list[str]:
     """The distinct ids in `column` of a table, or in a list with one on each line."""
-    options = Options(encoding=encoding, decimal=".")
-    table = formats.open_table(path, options, [column or "id"])
-    if len(table.names) == 1 and schema.missing(table, [column or "id"]):
-        table, column = formats.open_table(path, dataclasses.replace(options, header=False)), "0"
-    index = schema.id_position(table, column or "id")
-    return list({key: None for chunk in table.chunks() for key in schema.ids(table, chunk, index)})
+    table = formats.open_table(path, Options(encoding=encoding, decimal="."), [column])
+    if len(table.names) == 1 and table.first(column) is None:
+        table, column = (
+            formats.open_table(path, Options(encoding=encoding, decimal=".", header=False)),
+            "0",
+        )
+    index = table.find(column, "--id_column")
+    return list({key: None for chunk in table.chunks() for key in encode.ids(table, chunk, index)})

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from absl import flags
 
-from patching_jax.cli import command, kept, stream_flags
+from patching_jax.cli import command, kept, settings
 from patching_jax.core.errors import InputError
 
 
 def define(values: flags.FlagValues) -> None:
     """Declares the flags."""
-    flags.DEFINE_string("state", None, "The state that `repair` wrote.", flag_values=values)
+    settings.define(values, "undo", ["state"])
     runs = "How many runs to go back. -1 takes an undo back, and 0 only lists the states."
     flags.DEFINE_integer("runs", 1, runs, flag_values=values)
 
@@ -23,16 +23,15 @@ def run(values: flags.FlagValues) -> None:
     """Replaces the state by a kept one."""
     from patching_jax.storage import state
 
-    path = stream_flags.state_path(values)
+    path = settings.parse(values, "state").state
     if not (path.exists() or kept.copies(path)):
         raise InputError(f"There is no state file at {path}.")
     with state.sole_writer(path):
         copies, wanted = kept.copies(path), kept.place(path) - values.runs
-        if values.runs and not 0 <= wanted < len(copies):
-            raise InputError(
-                "\n".join([f"No state is kept for --runs={values.runs}.", *_listed(path)])
-            )
         if values.runs:
+            if not 0 <= wanted < len(copies):
+                lines = [f"No state is kept for --runs={values.runs}.", *_listed(path)]
+                raise InputError("\n".join(lines))
             state.load(copies[wanted], "Patcher")  # Refuses a damaged one.
             kept.restore(path, copies[wanted])
             command.tell([f"Restored {path}. Earlier exports and reports stay as they are."])

@@ -1,9 +1,11 @@
 """The meaning of one cell: a number, a name, or nothing."""
 
+import contextlib
 import math
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
+from numbers import Number
 
 import numpy as np
 
@@ -33,7 +35,7 @@ _GRAMMARS = {".": _grammar(".", ","), ",": _grammar(",", ".")}
 def number(cell: object, decimal: str = ".") -> float | None:
     """The value of `cell`: NaN if it is empty, and None if it is text."""
     if not isinstance(cell, str):
-        return float(cell)  # type: ignore[arg-type]
+        return float(cell) if isinstance(cell, Number | np.bool_) else None  # type: ignore[arg-type]
     text = cell if cell.isascii() else unicodedata.normalize("NFKC", cell).replace("\u2212", "-")
     text = text.strip().lower()
     if text in _WORDS:
@@ -44,32 +46,18 @@ def number(cell: object, decimal: str = ".") -> float | None:
     return float(re.sub(f"[{grouping} '\u2019]", "", text).replace(",", "."))
 
 
-def plain_numbers(cells: np.ndarray, decimal: str) -> np.ndarray | None:
-    """`cells` as float64 if that takes no more than `float`, which is most files and fast."""
-    if cells.dtype != object:
-        return cells.astype(np.float64)
-    # `float` would read 1_2 as twelve, and 1.234 as a fraction whatever the decimal mark.
-    text = "".join(cell for cell in cells.flat if type(cell) is str)
-    if "_" in text or (decimal == "," and "." in text):
-        return None
-    try:
-        return cells.astype(np.float64)
-    except ValueError:
-        return None
-
-
-def decimal_votes(cells: Iterable[str]) -> tuple[int, int, list[str]]:
-    """How many `cells` need a decimal point, how many a comma, and those that either changes."""
-    points, commas, ambiguous = 0, 0, []
-    for cell in cells:
-        if "." in cell or "," in cell:
-            as_point, as_comma = number(cell, "."), number(cell, ",")
-            if as_point is not None and as_comma is not None:
-                ambiguous.append(cell)
-            else:
-                points += as_point is not None
-                commas += as_comma is not None
-    return points, commas, ambiguous
+def numbers(block: np.ndarray, decimal: str = ".") -> tuple[np.ndarray, np.ndarray]:
+    """Cells `[n]` or `[n, k]` as float64, NaN where they are empty or text, and which are text."""
+    # `float` is fast, but reads 1_2 as twelve, and 1.234 as a fraction whatever the decimal mark.
+    text = "".join(c for c in block.flat if type(c) is str) if block.dtype == object else ""
+    if "_" not in text and (decimal == "." or "." not in text):
+        with contextlib.suppress(TypeError, ValueError):
+            return block.astype(np.float64), np.zeros(block.shape, bool)
+    if block.ndim == 2:
+        values, words = zip(*(numbers(column, decimal) for column in block.T), strict=True)
+        return np.stack(values, 1), np.stack(words, 1)
+    parsed = [number(cell, decimal) for cell in block]
+    return np.array(parsed, np.float64), np.array([value is None for value in parsed])
 
 
 def tidy(text: str) -> str:

@@ -11,7 +11,8 @@ from typing import Any
 
 from patching_jax.core.errors import InputError
 from patching_jax.files import cells, header, limits, text
-from patching_jax.files.table import LABEL_NAMES, Options, Record, Table, gather, positions
+from patching_jax.files.options import Options
+from patching_jax.files.table import LABEL_NAMES, Record, Table, gather, positions
 
 # Priors for CleverCSV's score: the commoner a character is inside cells, the less it counts.
 _ODDS = {"\t": 1.4, ";": 1, "|": 1, ",": 0.7, " ": 0.3}
@@ -19,14 +20,14 @@ _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 _TOTALS = frozenset(["Total", "TOTAL", "Totals", "Grand Total", "Sum"])
 _HEAD_LINES = 1000
 _HEAD_CHARACTERS = 2**19
-_VOTING_CELLS = 20_000
+_VOTING_CELLS, _CLEAR_LEAD = 20_000, 200
 
 
 def open_delimited(path: Path, options: Options, expected: Collection[str] = ()) -> Table:
     """Works out the dialect of the file from its first lines. `expected` names help to."""
     encoding = text.inspect(path, options.encoding)
     head = list(_head(text.lines(path, encoding)))
-    separator = _separator(head, options.separator)
+    separator = _separator(head, options.separator, expected)
     quoted = separator != "\t" or not _has_stray_quotes(text.lines(path, encoding))
     dialect = {"delimiter": separator, "quoting": csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE}
     notes = []
@@ -51,7 +52,7 @@ def open_workbook(path: Path, options: Options, expected: Collection[str] = ()) 
             for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
                 sheet.reset_dimensions()  # Many programs state them wrongly.
                 sheets[sheet.title] = [
-                    ["" if v is None else str(v) for v in row] for row in sheet.values
+                    ["" if v is None else str(v) for v in r] for r in sheet.values
                 ]
         title, rows = max(sheets.items(), key=lambda item: sum(map(any, item[1])))
     except Exception as error:  # openpyxl lets through whatever its parsers raise.
@@ -86,7 +87,9 @@ def _table(
     # A separator at the end of each line makes a column with no name and no values.
     while width > 1 and not any("".join(row[width - 1 : width]).strip() for row in rows[start:]):
         width -= 1
-    names = _column_names(first_row[:width]) if named else positions(width)
+    # numpy.savetxt writes its header as a comment.
+    given = [cells.tidy(first_row[0]).removeprefix("# "), *map(cells.tidy, first_row[1:width])]
+    names = (*(n or f"Unnamed: {i}" for i, n in enumerate(given)),) if named else positions(width)
     labels = {n.casefold() for n in (*LABEL_NAMES, options.label_column, options.known_label) if n}
     ends_in_label = named and bool(labels & {names[-1].casefold(), "-1"})
     # A short line that ends in one of these has its label, and lacks another cell.
@@ -102,20 +105,25 @@ def _table(
             if len(row) == width - 1 and ends_in_label and row[-1] not in classes:
                 row = [*row, ""]
             if len(row) != width and (len(row) < width or "".join(row[width:]).strip()):
-                raise _ragged(path, line, row, names, separator)
+                fault = f"it goes on after column {names[-1]!r}."
+                fault += f" A cell that holds {separator!r} needs quotes." * bool(separator)
+                raise InputError(
+                    f"{path}, line {line} has {len(row)} cells for {width} columns: "
+                    + (f"it ends before column {names[len(row)]!r}." if len(row) < width else fault)
+                )
             totals += row[0] in _TOTALS
             yield line, row[:width]
         if totals == 1 and row[0] in _TOTALS:
-            raise InputError(
-                f"{path}, line {line}, column {names[0]!r}: the file ends in a row of totals "
-                f"({row[0]!r}). Delete it."
+            raise table.refuse(
+                line, 0, f"the file ends in a row of totals ({row[0]!r}). Delete it."
             )
 
     decimal = options.decimal or _decimal_mark(path, body, names, separator)
     notes += [f"Skipped what stands above line {first_line} of {path.name}."] * bool(start)
-    return Table(
-        path, names, lambda: gather(records(), width), named, "line", decimal, notes=(*notes,)
+    table = Table(
+        path, names, lambda: gather(records(), width), named, "line", decimal, notes=notes
     )
+    return table
 
 
 def _head(lines: Iterable[str]) -> Iterator[str]:
@@ -165,7 +173,7 @@ def _has_stray_quotes(lines: Iterable[str]) -> bool:
     return False
 
 
-def _separator(head: Sequence[str], given: str | None) -> str:
+def _separator(head: Sequence[str], given: str | None, expected: Collection[str]) -> str:
     if given:
         separator = _SEPARATOR_NAMES.get(given, given)
         if len(separator) != 1 or separator in '"\r\n':
@@ -173,6 +181,9 @@ def _separator(head: Sequence[str], given: str | None) -> str:
         return separator
     if head and (declared := re.fullmatch(r'"?sep=([^"\r\n])"?\s*', head[0])):
         return declared[1]
+    for separator in _ODDS if head and len(expected) > 1 else ():
+        if {cell.strip('"\r\n') for cell in head[0].split(separator)}.issuperset(expected):
+            return separator
     from clevercsv.detect_pattern import SimpleDialect, pattern_score  # Slow to import.
 
     sample = "".join(filter(str.strip, head))
@@ -181,34 +192,21 @@ def _separator(head: Sequence[str], given: str | None) -> str:
     return max(dialects, key=scores.__getitem__)[0]
 
 
-def _column_names(row: list[str]) -> tuple[str, ...]:
-    names = [cells.tidy(cell) for cell in row]
-    names[0] = names[0].removeprefix("# ")  # numpy.savetxt writes its header as a comment.
-    return tuple(name or f"Unnamed: {index}" for index, name in enumerate(names))
-
-
 def _decimal_mark(path: Path, body: Sequence[Record], names: Sequence[str], separator: str) -> str:
-    sample = itertools.islice((cell for _, row in body for cell in row), _VOTING_CELLS)
-    points, commas, ambiguous = cells.decimal_votes(sample)
-    if points or commas:
-        return "," if commas > points else "."
-    # Where semicolons separate, a point may well group thousands.
-    doubtful = next((cell for cell in ambiguous if "," in cell or separator == ";"), None)
-    if doubtful is None:
-        return "."
-    line, row = next(record for record in body if doubtful in record[1])
-    column = names[min(row.index(doubtful), len(names) - 1)]
-    raise InputError(
-        f"{path}, line {line}, column {column!r}: {doubtful!r} may hold a decimal mark or group "
-        "thousands. Give the file's decimal mark: --decimal=. or --decimal=,"
-    )
-
-
-def _ragged(
-    path: Path, line: int, row: list[str], names: Sequence[str], separator: str
-) -> InputError:
-    counts = f"{path}, line {line} has {len(row)} cells where the table has {len(names)} columns"
-    if len(row) < len(names):
-        return InputError(f"{counts}: it ends before column {names[len(row)]!r}.")
-    hint = f" A cell that holds {separator!r} needs quotes." if separator else ""
-    return InputError(f"{counts}: it goes on after column {names[-1]!r}.{hint}")
+    """The mark that more cells need. Raises if none needs one, and some would change with it."""
+    lead, doubtful = 0, []
+    placed = ((line, *pair) for line, row in body for pair in zip(names, row, strict=False))
+    for line, name, cell in itertools.islice(placed, _VOTING_CELLS):
+        if "." in cell or "," in cell:
+            as_point, as_comma = (cells.number(cell, mark) is not None for mark in ".,")
+            if abs(lead := lead + as_point - as_comma) >= _CLEAR_LEAD:
+                break
+            # Where semicolons separate, a point may well group thousands.
+            if as_point and as_comma and ("," in cell or separator == ";"):
+                doubtful.append(f"{path}, line {line}, column {name!r}: {cell!r}")
+    if doubtful and not lead:
+        raise InputError(
+            f"{doubtful[0]} may hold a decimal mark or group thousands. Give the file's decimal "
+            "mark: --decimal=. or --decimal=,"
+        )
+    return "," if lead < 0 else "."

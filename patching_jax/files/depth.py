@@ -21,13 +21,25 @@ def is_deep(image: Image.Image) -> bool:
     return image.mode.startswith(("I", "F"))
 
 
-def levels(images: Iterable[Image.Image]) -> Levels:
-    """The narrowest usual range that holds all the pixels of each type among `images`."""
-    found: dict[str, tuple[float, float]] = {}
-    for pixels in map(_pixels, images):
-        black, white = _range(pixels[np.isfinite(pixels)])
-        known = found.get(pixels.dtype.name, (black, white))
-        found[pixels.dtype.name] = min(black, known[0]), max(white, known[1])
+def levels(image: Image.Image) -> Levels:
+    """The narrowest usual range that holds all pixels of `image`, if it is deep."""
+    if not is_deep(image):
+        return {}
+    pixels = _pixels(image)
+    finite = pixels[np.isfinite(pixels)]
+    low, high = float(finite.min(initial=0)), float(finite.max(initial=1))
+    bits = math.ceil(math.log2(high)) if pixels.dtype.kind == "f" else int(high).bit_length()
+    if pixels.dtype.kind != "f":
+        bits = next((usual for usual in _USUAL_BITS if usual >= bits), bits)
+    return {pixels.dtype.name: (-(2.0 ** math.ceil(math.log2(-low))) if low else 0.0, 2.0**bits)}
+
+
+def widest(several: Iterable[Levels]) -> Levels:
+    """The range of each type that holds all of its ranges in `several`."""
+    found: dict[str, Sequence[float]] = {}
+    for kind, own in (pair for one in several for pair in one.items()):
+        both = [*own, *found.get(kind, ())]
+        found[kind] = min(both), max(both)
     return found
 
 
@@ -48,12 +60,3 @@ def _pixels(image: Image.Image) -> np.ndarray:
         return pixels.astype(np.uint16)
     signed = getattr(image, "tag_v2", {}).get(TiffImagePlugin.SAMPLEFORMAT) == (2,)
     return pixels if signed else pixels.view(np.uint32)
-
-
-def _range(values: np.ndarray) -> tuple[float, float]:
-    low, high = float(values.min(initial=0)), float(values.max(initial=1))
-    black = -(2.0 ** math.ceil(math.log2(-low))) if low else 0.0
-    if values.dtype.kind == "f":
-        return black, 2.0 ** math.ceil(math.log2(high))
-    needed = int(high).bit_length()
-    return black, 2.0 ** next((bits for bits in _USUAL_BITS if bits >= needed), needed)

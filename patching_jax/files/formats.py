@@ -6,7 +6,8 @@ from pathlib import Path
 
 from patching_jax.core.errors import InputError
 from patching_jax.files import archive, arff, delimited, images, jsonl, npz
-from patching_jax.files.table import Options, Table
+from patching_jax.files.options import Options
+from patching_jax.files.table import Table
 
 _UNSUPPORTED = (".xls", ".xlsb", ".ods", ".numbers", ".npy")
 

@@ -33,7 +33,11 @@ class Gaps(NamedTuple):
         """Rows `[n, ...]` as `one_hot.expand` gives them once filled, followed by the flags."""
         x = x.reshape(len(x), len(categories))
         numeric = [index for index, known in enumerate(categories) if known is None]
-        numbers, empty = _numbers(x[:, numeric]), np.zeros(x.shape, bool)
+        # In a data frame, a "?" among numbers turns them all into text.
+        numbers, words = cells.numbers(np.where(pd.isna(x[:, numeric]), np.nan, x[:, numeric]))
+        for text in x[:, numeric][words]:
+            raise InputError(f"x holds {text!r:.60} in a column that the base knows as numbers.")
+        empty = np.zeros(x.shape, bool)
         empty[:, numeric] = np.isnan(numbers)
         filled = np.empty(x.shape, float if len(numeric) == len(categories) else object)
         filled[:, numeric] = np.where(empty[:, numeric], [self.fills[i] for i in numeric], numbers)
@@ -50,18 +54,3 @@ class Gaps(NamedTuple):
 def _empty_category(categories: Sequence[str]) -> str:
     """In a data frame, a category such as "None" has often been read as an empty cell."""
     return next((name for name in categories if name.lower() in cells.MISSING), "")
-
-
-def _numbers(block: np.ndarray) -> np.ndarray:
-    """Cells as float64. In a data frame, a "?" among numbers turns them all into text."""
-    if block.dtype != object:
-        return block.astype(float)
-    block = np.where(pd.isna(block), np.nan, block)
-    try:
-        return block.astype(float)
-    except (TypeError, ValueError):
-        values = [cells.number(str(cell)) for cell in block.flat]
-    if None in values:
-        text = block.flat[values.index(None)]
-        raise InputError(f"x holds {text!r:.60} in a column that the base knows as numbers.")
-    return np.reshape(np.array(values, float), block.shape)

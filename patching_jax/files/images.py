@@ -5,7 +5,7 @@ import itertools
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO
+from typing import TypeVar
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -29,6 +29,9 @@ _SUFFIXES = sum(_FORMATS.values(), ())
 _MAY_BE_DEEP = _FORMATS["PNG"] + _FORMATS["PPM"] + _FORMATS["TIFF"]
 _UNLABELLED_FOLDERS = ("unlabelled", "unlabeled")
 _CHUNK_ROWS = 32
+_BOMB = Image.DecompressionBombWarning
+
+T = TypeVar("T")
 
 
 def is_image(name: str) -> bool:
@@ -48,7 +51,8 @@ def survey(path: Path, known: depth.Levels) -> tuple[dict[str, str], depth.Level
     wrappers = _wrappers(list(parts.values()), zipped=not path.is_dir())
     labels = {name: _label(steps[wrappers:]) for name, steps in parts.items()}
     levels, notes = dict(known), []
-    for kind, own in depth.levels(_deep_images(path, labels)).items():
+    deep = (name for name in labels if name.lower().endswith(_MAY_BE_DEEP))
+    for kind, own in depth.widest(_each(path, deep, depth.levels)).items():
         black, white = levels.setdefault(kind, own)
         clipped = " Some pixels lie beyond that." * (own[0] < black or own[1] > white)
         notes.append(f"In images of {kind}, {black:.10g} is black and {white:.10g} white.{clipped}")
@@ -61,38 +65,27 @@ def survey(path: Path, known: depth.Levels) -> tuple[dict[str, str], depth.Level
 
 
 def read_images(
-    path: Path, labels: dict[str, str], shape: tuple[int, int, int], levels: depth.Levels
+    path: Path,
+    labelled: Sequence[tuple[str, str]],
+    shape: tuple[int, int, int],
+    levels: depth.Levels,
 ) -> Iterator[Records]:
-    """The images that `labels` lists, in its order, as uint8 of `shape` (height, width, 1 or 3)."""
-    names, (height, width, channels) = list(labels), shape
-    with _opener(path) as open_file:
+    """The images with these names and labels, as uint8 of `shape` (height, width, 1 or 3)."""
 
-        def decode(name: str) -> np.ndarray:
-            with _opened(f"{path}, image {name}", open_file(name)) as image:
-                ImageOps.exif_transpose(image, in_place=True)
-                plain = depth.to_bytes(image, levels) if depth.is_deep(image) else _opaque(image)
-                plain = plain.convert("RGB" if channels == 3 else "L")
-            resized = plain.resize((width, height), Image.Resampling.BILINEAR)
-            return np.asarray(resized).reshape(shape)
+    def decode(image: Image.Image) -> np.ndarray:
+        ImageOps.exif_transpose(image, in_place=True)
+        if depth.is_deep(image):
+            image = depth.to_bytes(image, levels)
+        elif image.has_transparency_data:
+            white = Image.new("RGBA", image.size, "white")
+            image = Image.alpha_composite(white, image.convert("RGBA"))
+        plain = image.convert("RGB" if shape[2] == 3 else "L")
+        return np.asarray(plain.resize(shape[1::-1], Image.Resampling.BILINEAR)).reshape(shape)
 
-        for start in range(0, len(names), _CHUNK_ROWS):
-            some = names[start : start + _CHUNK_ROWS]
-            yield Records(
-                np.stack([decode(name) for name in some]),
-                np.array([labels[name] for name in some], dtype=object),
-                np.array(some, dtype=object),
-                np.zeros(len(some), int),
-                np.array(some, dtype=object),
-            )
-
-
-def _deep_images(path: Path, names: Iterable[str]) -> Iterator[Image.Image]:
-    with _opener(path) as open_file:
-        for name in (name for name in names if name.lower().endswith(_MAY_BE_DEEP)):
-            with _opened(f"{path}, image {name}", open_file(name)) as image:
-                if depth.is_deep(image):
-                    image.load()
-                    yield image
+    decoded = _each(path, (name for name, _ in labelled), decode)
+    for start in range(0, len(labelled), _CHUNK_ROWS):
+        names, labels = np.array(labelled[start : start + _CHUNK_ROWS], object).T
+        yield Records(np.stack(list(itertools.islice(decoded, len(names)))), labels, names, names)
 
 
 def _wrappers(paths: Sequence[Sequence[str]], zipped: bool) -> int:
@@ -110,35 +103,19 @@ def _label(steps: Sequence[str]) -> str:
     return cells.name(steps[0]) if labelled else UNLABELLED
 
 
-@contextlib.contextmanager
-def _opener(path: Path) -> Iterator[Callable[[str], IO[bytes]]]:
-    if path.is_dir():
-        yield lambda name: (path / name).open("rb")
-        return
-    with archive.reading(path) as zipped:
-        yield zipped.open
-
-
-@contextlib.contextmanager
-def _opened(where: str, file: IO[bytes]) -> Iterator[Image.Image]:
-    """An image that is not decoded yet. Faults in decoding it are named too."""
-    too_large = InputError(f"{where} is past the limit of {limits.MAX_IMAGE_PIXELS:,} pixels.")
-    try:
-        with file:
-            with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-                image = Image.open(file, formats=tuple(_FORMATS))
-            if image.width * image.height > limits.MAX_IMAGE_PIXELS:
-                raise Image.DecompressionBombError
-            yield image
-    except Image.DecompressionBombError as error:
-        raise too_large from error
-    except (OSError, RuntimeError, SyntaxError, ValueError) as error:  # AVIF's is RuntimeError.
-        raise InputError(f"{where} is damaged, or is no image.") from error
-
-
-def _opaque(image: Image.Image) -> Image.Image:
-    """`image` on white where it is transparent."""
-    if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        return Image.alpha_composite(white, image.convert("RGBA"))
-    return image
+def _each(path: Path, names: Iterable[str], work: Callable[[Image.Image], T]) -> Iterator[T]:
+    """The result of `work` on each image, which it gets undecoded. A fault names the image."""
+    with contextlib.nullcontext() if path.is_dir() else archive.reading(path) as zipped:
+        for name in names:
+            with zipped.open(name) if zipped else (path / name).open("rb") as file:
+                try:
+                    with warnings.catch_warnings(action="ignore", category=_BOMB):
+                        image = Image.open(file, formats=tuple(_FORMATS))
+                    if image.width * image.height > limits.MAX_IMAGE_PIXELS:
+                        raise Image.DecompressionBombError
+                    yield work(image)
+                except Image.DecompressionBombError as error:
+                    limit = f"the limit of {limits.MAX_IMAGE_PIXELS:,} pixels"
+                    raise InputError(f"{path}, image {name} is past {limit}.") from error
+                except (OSError, RuntimeError, SyntaxError, ValueError) as error:
+                    raise InputError(f"{path}, image {name} is damaged, or is no image.") from error

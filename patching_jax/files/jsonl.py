@@ -7,7 +7,8 @@ from typing import Any
 
 from patching_jax.core.errors import InputError
 from patching_jax.files import limits, text
-from patching_jax.files.table import Options, Record, Table, gather
+from patching_jax.files.options import Options
+from patching_jax.files.table import Record, Table, gather
 
 
 def open_jsonl(path: Path, options: Options) -> Table:

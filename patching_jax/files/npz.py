@@ -15,7 +15,8 @@ from numpy.lib import format as npy
 from patching_jax.core.classes import MAX_CLASSES
 from patching_jax.core.errors import InputError
 from patching_jax.files import archive, cells, limits
-from patching_jax.files.table import Chunk, Options, Table, chunk_rows, positions
+from patching_jax.files.options import Options
+from patching_jax.files.table import Chunk, Table, chunk_rows, positions
 
 _ROWS = ("x", "features", "data", "images", "arr_0")
 _LABELS = ("y", "labels", "label", "target", "arr_1")

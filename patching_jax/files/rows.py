@@ -1,4 +1,4 @@
-"""Rows as every reader delivers them, and their regrouping into batches."""
+"""Rows as every reader delivers them, and their regrouping."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -15,14 +15,12 @@ class Records(NamedTuple):
         x: `[n, ...]`, uint8 images, features, or objects if some features are text.
         labels: `[n]` objects, the name of each row's class or `UNLABELLED`.
         ids: `[n]`, each row's position in its file from 0, or each image's path.
-        filled: `[n]`, how many of each row's features are empty cells.
         keys: `[n]` objects, each row's id: its cell in the column of ids or "", or an image's path.
     """
 
     x: np.ndarray
     labels: np.ndarray
     ids: np.ndarray
-    filled: np.ndarray
     keys: np.ndarray
 
     @property
@@ -47,35 +45,29 @@ def join(parts: Sequence[Records]) -> Records:
 
 def batches(chunks: Iterable[Records], size: int) -> Iterator[Records]:
     """The rows of `chunks`, `size` at a time. The last batch may be short."""
-    held: list[Records] = []
-    count = 0
+    held, count = [], 0
     for chunk in chunks:
         held.append(chunk)
-        count += chunk.size
-        if count >= size:
+        if (count := count + chunk.size) >= size:
             rows, whole = join(held), count - count % size
-            for start in range(0, whole, size):
-                yield rows.take(slice(start, start + size))
+            yield from (rows.take(slice(start, start + size)) for start in range(0, whole, size))
             held, count = [rows.take(slice(whole, None))], count - whole
     if count:
         yield join(held)
 
 
 def at(chunks: Iterable[Records], places: np.ndarray) -> Iterator[Records]:
-    """The rows of `chunks` at some `places`, in their own order."""
+    """The rows of `chunks` at the ascending `places` `[n]`. No later chunk is read."""
     position = 0
     for chunk in chunks:
-        yield chunk.take(np.isin(position + np.arange(chunk.size), places))
-        if (position := position + chunk.size) > places.max(initial=0):
+        start, stop = np.searchsorted(places, [position, position + chunk.size])
+        yield chunk.take(places[start:stop] - position)
+        if stop == len(places):
             return
-
-
-def between(chunks: Iterable[Records], start: int, stop: int) -> Iterator[Records]:
-    """The rows of `chunks` from position `start` up to `stop`."""
-    position = 0
-    for chunk in chunks:
-        if position + chunk.size > start:
-            yield chunk.take(slice(max(start - position, 0), stop - position))
         position += chunk.size
-        if position >= stop:
-            return
+
+
+def take(chunks: Iterable[Records], places: np.ndarray) -> Records:
+    """The rows of `chunks` at any `places` `[n]`, in that order."""
+    wanted, order = np.unique(places, return_inverse=True)
+    return join(list(at(chunks, wanted))).take(order)

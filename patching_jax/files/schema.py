@@ -1,31 +1,29 @@
 """What each column of a table means. It is settled once, and kept with the state."""
 
 import collections
-import contextlib
 import dataclasses
 import itertools
 import math
 import re
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, Self, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from patching_jax.core import times, validation
-from patching_jax.core.errors import InputError, check_choice
+from patching_jax.core import times
+from patching_jax.core.errors import InputError
 from patching_jax.files import cells, limits, one_hot
-from patching_jax.files.table import LABEL_NAMES, Chunk, Options, Table
+from patching_jax.files.options import Options
+from patching_jax.files.table import LABEL_NAMES, Table
 
 SAMPLE_ROWS = 10_000
 MAX_CATEGORIES = 256
+FEW_VALUES = 16
 
 _SAMPLE_CELLS = 2**20
-_FEW_VALUES = 16
 _FRACTION = re.compile(r"\d[.,]\d\d")
 _QUANTITY = re.compile(r"[^\w\s]{0,2}\s?\d[\d.,\s]*[^\d]{0,8}")
 _WHOLE = re.compile(r"\s*[-+]?\d+\s*")
-_FLOAT_ID = re.compile(r"(?<=\d)[.,]0(0|000+)?$")  # Three zeros may be thousands.
-_EXPONENT_ID = re.compile(r"\d(?:[.,](\d+))?[eE]\+(\d\d)")
 
 # "filled": float32 and tidied categories, with each empty number filled, as in format 1.
 # "gaps": the same with NaN for an empty number. "exact": types, precision and text unchanged.
@@ -43,16 +41,13 @@ class Column(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Schema:
-    """How rows of cells become rows of features.
+    """How rows of cells become rows of features. Fields without a word are the first `Table`'s.
 
     Attributes:
         columns: The features, in the order in which the model takes them.
         label: The column of labels, if there is one.
         layout: Every column of the first file, for later files that are matched by position.
-        named: Whether the first file named its columns.
         left_out: The reason for each column that was found to be of no use.
-        row_shape: The shape of a row, if it is an array's.
-        base_classes: If the last features are a base's probabilities, the class of each.
         reading: What is done to the cells.
     """
 
@@ -77,10 +72,10 @@ class Schema:
 
     def to_json(self) -> dict[str, Any]:
         """JSON values for `from_json`."""
-        return {**vars(self), "columns": [column._asdict() for column in self.columns]}
+        return vars(self) | {"columns": [column._asdict() for column in self.columns]}
 
     @classmethod
-    def from_json(cls, values: Mapping[str, Any]) -> Self:
+    def from_json(cls, values: Mapping[str, Any]) -> "Schema":
         """The schema that `to_json` gave `values` for."""
 
         def frozen(fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -94,24 +89,22 @@ def infer(
     table: Table,
     options: Options,
     takes: Sequence[str] | int | None = None,
-    whole: bool = False,
     reading: Reading = "filled",
     dtypes: Sequence[np.dtype | None] = (None,),
+    whole: bool = False,
 ) -> Schema:
-    """Settles the meaning of each column.
+    """Settles the meaning of each column of a first file.
 
     Args:
-        table: The first file.
-        options: What the user has said about it.
         takes: The names or the number of the features, if a model exists already.
-        whole: Whether to look at all rows rather than the first `SAMPLE_ROWS`.
         reading: What is to be done to the cells. A base's stored outputs are always filled.
         dtypes: The type that a model needs, where that is known: one for all features, or for each.
+        whole: Whether to look at all rows rather than the first `SAMPLE_ROWS`.
     """
     reading = "filled" if table.base_classes else reading
     sample = _sample(table, whole)
-    label, features = _roles(table, options, takes)
-    forced = {find(table, name, "--categorical_columns") for name in options.categorical_columns}
+    forced = {table.find(name, "--categorical_columns") for name in options.categorical_columns}
+    label, features = _roles(table, options, takes, forced)
     # An existing model decides what is of use, and may take a declared category as a number.
     keep_all = bool(table.row_shape) or isinstance(takes, Sequence) or takes == len(features)
     keep_all |= reading == "exact" and takes is None and dtypes[0] is None
@@ -119,23 +112,14 @@ def infer(
     used = {table.names[index] for index in (*features, label) if index is not None}
     columns, left_out = [], {name: why for name, why in table.aside.items() if name not in used}
     for index, needed in zip(features, itertools.cycle(dtypes)):
-        name = table.names[index]
-        if index in forced or name in declared:
-            column, useless = _categories(name, cells.names(sample[:, index])), ""
-        else:
-            column, useless = _column(table, name, sample[:, index])
-        useless = "dates" if name in table.dates and index not in forced else useless
+        name, own = table.names[index], sample[:, index]
+        column, useless = _column(table, name, own, index in forced or name in declared)
         if name == "Unnamed: 0" and (takes is None or not keep_all):
             left_out[name] = "row numbers"
         elif useless and not keep_all:
             left_out[name] = useless
         elif reading == "exact":
-            if column.categories is not None and needed is not None and not needed.hasobject:
-                raise InputError(
-                    f"{table.path}, column {name!r} holds text, and the model takes numbers. "
-                    "Encode it as in training, or name it in --ignore_columns."
-                )
-            columns.append(_typed(table, name, sample[:, index], needed, index in forced))
+            columns.append(_exact(table, column, own, needed))
         else:
             columns.append(column)
     if not columns:
@@ -143,93 +127,11 @@ def infer(
             f"{table.path} has no column to learn from, beside the label. Its columns were read "
             f"as {cells.listed(table.names)}; if that is wrong, give --separator."
         )
-    schema = Schema(
-        columns=tuple(columns),
-        label=None if label is None else table.names[label],
-        layout=table.names,
-        named=table.named,
-        left_out=left_out,
-        row_shape=table.row_shape,
-        base_classes=table.base_classes,
-        reading=reading,
-    )
-    limits.check_width(table.path, one_hot.width(schema.categories) - len(table.base_classes))
-    return schema
-
-
-def find(table: Table, wanted: str, flag: str) -> int:
-    """The position of the column that the value `wanted` of `flag` names or counts."""
-    if not missing(table, [cells.tidy(wanted)]):
-        return locate(table, [cells.tidy(wanted)])[0]
-    width = len(table.names)
-    if re.fullmatch(r"-?\d{1,9}", wanted) and -width <= int(wanted) < width:
-        return int(wanted) % width
-    if not table.named:
-        raise InputError(
-            f"{table.path} has no header, so {flag}={wanted} must be a position from 0 to "
-            f"{width - 1}, or -1 for the last column. If it does have a header, give --header."
-        )
-    if width <= 30:
-        check_choice(f"column of {table.path} in {flag}:", wanted, table.names)
-    raise InputError(
-        f"{table.path} has no column {wanted!r} ({flag}), only {cells.listed(table.names)}."
-    )
-
-
-def id_position(table: Table, name: str | None) -> int:
-    """The position of the column of ids that `--id_column` names."""
-    if table.row_shape:
-        raise InputError(f"--id_column is for tables and images, and {table.path} holds arrays.")
-    return find(table, name or "", "--id_column")
-
-
-def ids(table: Table, chunk: Chunk, column: int) -> np.ndarray:
-    """The ids `[n]` in `column`, as text: 7.0 is 7, but 007 is not, and NA is an id."""
-    texts = []
-    for place, cell in zip(chunk.places, chunk.cells[:, column].tolist(), strict=True):
-        text = cells.unguarded(str(cell).strip()) if cell == cell else ""
-        if not text:
-            raise InputError(f"{table.where(place, column)}: the id is empty.")
-        if short := _EXPONENT_ID.fullmatch(text):
-            if int(short[2]) > min(len(short[1] or ""), 15):
-                raise InputError(
-                    f"{table.where(place, column)}: the id {text} has been rounded, as a "
-                    "spreadsheet does to long numbers. Import and save that column as text."
-                )
-            text = cells.name(float(text.replace(",", ".")))
-        whole = _FLOAT_ID.sub("", text)
-        texts.append(whole if whole.removeprefix("-").isdecimal() else text)
-    return np.array(texts, dtype=object)
-
-
-def locate(table: Table, names: Sequence[str]) -> list[int]:
-    """The positions of the columns `names`, all of which a model needs."""
-    if absent := missing(table, names):
-        raise InputError(
-            f"{table.path} lacks columns that the model needs: {cells.listed(absent)}."
-        )
-    found = _matched(table, names)
-    return [found[name] for name in names]
-
-
-def missing(table: Table, names: Sequence[str]) -> list[str]:
-    """Those of `names` that `table` has no column for, in any letter case."""
-    found = _matched(table, names)
-    return [name for name in names if name not in found]
-
-
-def by_name(table: Table) -> dict[str, int]:
-    """The position of each column by its name, and by its folded name where that is its own."""
-    counts = collections.Counter(name.casefold() for name in table.names)
-    exact = {name: index for index, name in enumerate(table.names)}
-    return {n.casefold(): i for n, i in exact.items() if counts[n.casefold()] == 1} | exact
-
-
-def _matched(table: Table, names: Collection[str]) -> dict[str, int]:
-    """The position of each of `names` that `table` has, perhaps as an exporter has renamed it."""
-    known, found = by_name(table), validation.match_columns(list(names), table.names)
-    folded = {name: cells.tidy(name).casefold() for name in names}
-    return {name: known[key] for name, key in folded.items() if key in known} | found
+    width = one_hot.width([column.categories for column in columns])
+    limits.check_width(table.path, width - len(table.base_classes))
+    called = None if label is None else table.names[label]
+    shape, classes = table.row_shape, table.base_classes
+    return Schema((*columns,), called, table.names, table.named, left_out, shape, classes, reading)
 
 
 def _sample(table: Table, whole: bool) -> np.ndarray:
@@ -237,8 +139,7 @@ def _sample(table: Table, whole: bool) -> np.ndarray:
     blocks, count = [], 0
     for chunk in table.chunks():
         blocks.append(chunk.cells)
-        count += len(chunk.cells)
-        if count >= limit:
+        if (count := count + len(chunk.cells)) >= limit:
             break
     if not blocks:
         raise InputError(f"{table.path} has no rows.")
@@ -246,108 +147,87 @@ def _sample(table: Table, whole: bool) -> np.ndarray:
 
 
 def _roles(
-    table: Table, options: Options, takes: Sequence[str] | int | None
+    table: Table, options: Options, takes: Sequence[str] | int | None, forced: set[int]
 ) -> tuple[int | None, list[int]]:
     """The positions of the label and of the features."""
-    ignored = {find(table, name, "--ignore_columns") for name in options.ignore_columns}
-    asked = {find(table, name, "--categorical_columns") for name in options.categorical_columns}
-    aside = {index for index, name in enumerate(table.names) if name in table.aside} - asked
-    for name in filter(None, (options.time_column, options.weight_column, options.id_column)):
-        with contextlib.suppress(InputError):  # Only the stream must have them, not --train.
-            ignored.add(find(table, name, "a flag"))
-    free = sorted(set(range(len(table.names))) - ignored - aside)
+    unused = {
+        table.seek(n) for n in (options.time_column, options.weight_column, options.id_column)
+    }
+    unused |= {table.find(name, "--ignore_columns") for name in options.ignore_columns}
+    unused |= {index for index, name in enumerate(table.names) if name in table.aside} - forced
+    free = [index for index in range(len(table.names)) if index not in unused]
     if table.row_shape:
-        if ignored or options.categorical_columns:
-            raise InputError(f"{table.path} holds arrays, whose columns cannot be singled out.")
         return None, free
     fixed = []
-    if isinstance(takes, Sequence) and (table.named or not missing(table, takes)):
-        fixed = locate(table, takes)
+    if isinstance(takes, Sequence) and (table.named or len(table.matching(takes)) == len(takes)):
+        fixed = table.locate(takes)
     count = len(takes) if isinstance(takes, Sequence) else takes
-    segments = set(_matched(table, options.segment_columns).values())
+    segments = set(table.matching(options.segment_columns).values())
     if count and len(set(free) - segments) > count:  # The model has no room for them.
         free = sorted(set(free) - segments)
-    known, others = by_name(table), sorted(set(free) - set(fixed) - segments)
-    usual = [known[name] for name in LABEL_NAMES if known.get(name) in others]
-    label: int | None = None
-    if table.label is not None:
-        label = table.label
-    elif options.label_column:
-        label = find(table, options.label_column, "--label_column")
-    elif usual or (others and (fixed or len(free) != count)):
+    others = sorted(set(free) - set(fixed) - segments)
+    usual = [index for index in table.matching(LABEL_NAMES).values() if index in others]
+    label = table.label
+    if label is None and options.label_column:
+        label = table.find(options.label_column, "--label_column")
+    if label is None and (usual or (others and (fixed or len(free) != count))):
         label = usual[0] if usual else others[-1]
     return label, fixed or [index for index in free if index != label]
 
 
-def _column(table: Table, name: str, sample: np.ndarray) -> tuple[Column, str]:
+def _column(table: Table, name: str, sample: np.ndarray, categorical: bool) -> tuple[Column, str]:
     """The column that `sample` `[n]` is from, and why it is of no use, if so."""
-    numbers = cells.plain_numbers(sample, table.decimal)
-    if numbers is None:
-        parsed = [cells.number(cell, table.decimal) for cell in sample]
-        numbers = np.array([value for value in parsed if value is not None])
-        if len(numbers) < len(sample):
-            names = cells.names(sample)
-            texts = names[[value is None for value in parsed]]
-            distinct, present = len(set(names)), len(texts) + int((~np.isnan(numbers)).sum())
-            if name in table.numeric or _are_numbers(texts, distinct, present):
-                return Column(name), ""  # Encoding will name the first cell that is no number.
-            return _categories(name, names), _uselessness(texts, distinct, present)
-    numbers = numbers[np.isfinite(numbers)]
-    if not len(numbers):
-        return Column(name), "empty"
-    return Column(name, float(np.median(numbers))), ""
-
-
-def _typed(
-    table: Table, name: str, sample: np.ndarray, needed: np.dtype | None, forced: bool
-) -> Column:
-    """The column as a model needs it, or as the file declares it, or as pandas reads `sample`."""
-    declared = table.dtypes.get(name)
-    if needed is not None:
-        is_text = needed.hasobject
-    elif forced or (declared is not None and declared.hasobject):
-        is_text = True
-    else:
-        words = {cell for cell in set(sample.tolist()) if cells.number(cell, table.decimal) is None}
-        # A stray word among numbers is a fault, which encoding will name.
-        stray = sum(cell in words for cell in sample) <= max(1, len(sample) / 20)
-        is_text = bool(words) and not (stray and _column(table, name, sample)[0].categories is None)
-    if is_text:
-        return Column(name, categories=())  # The model knows its own categories.
-    if declared is not None and not declared.hasobject:
-        dtype = declared.name
-    elif sample.dtype != object:
-        dtype = sample.dtype.name
-    elif all(_WHOLE.fullmatch(str(cell)) for cell in sample):
-        dtype = "int64"
-    else:
-        words = {str(cell).strip().lower() for cell in sample}
-        dtype = "bool" if words <= {"true", "false"} else "float64"
-    return Column(name, dtype=dtype)
-
-
-def are_ids(labels: collections.Counter[str]) -> bool:
-    """Whether the values that `labels` counts are ids or dates, rather than classes."""
-    dated = all(times.is_date(label) for label in labels)
-    return len(labels) > _FEW_VALUES and (dated or len(labels) > 0.9 * labels.total())
+    numbers, words = cells.numbers(sample, table.decimal)
+    if not (categorical or words.any()):
+        finite = numbers[np.isfinite(numbers)]
+        return (
+            (Column(name, float(np.median(finite))), "") if len(finite) else (Column(name), "empty")
+        )
+    names = cells.names(sample)
+    counts = collections.Counter(names)
+    column = Column(name, categories=tuple(sorted(dict(counts.most_common(MAX_CATEGORIES)))))
+    if categorical:
+        return column, ""
+    texts, present = names[words], np.sum(words | ~np.isnan(numbers))
+    declared = name in table.dtypes and not table.dtypes[name].hasobject
+    if declared or _are_numbers(texts, len(counts), present):
+        return Column(name), ""  # Encoding will name the first cell that is no number.
+    if sum(map(times.is_date, texts)) > present / 2:
+        return column, "dates"
+    return column, "ids or free text" if len(counts) > max(FEW_VALUES, 0.8 * present) else ""
 
 
 def _are_numbers(texts: np.ndarray, distinct: int, present: int) -> bool:
     """Whether a column is numbers with faults, given its `texts` among `present` cells."""
     quantities = [text for text in texts if _QUANTITY.fullmatch(text) and not times.is_date(text)]
     # Doors: 2, 3, 4, "more". A stray word in a column of numbers is rarer than that.
-    few = distinct <= min(_FEW_VALUES, present / 2) and len(texts) >= max(2, present / 20)
+    few = distinct <= min(FEW_VALUES, present / 2) and len(texts) >= max(2, present / 20)
     if few and not any(_FRACTION.search(text) for text in quantities):
         return False
     return present - len(texts) + len(quantities) > present / 2
 
 
-def _uselessness(texts: np.ndarray, distinct: int, present: int) -> str:
-    if sum(bool(times.is_date(text)) for text in texts) > present / 2:
-        return "dates"
-    return "ids or free text" if distinct > max(_FEW_VALUES, 0.8 * present) else ""
-
-
-def _categories(name: str, names: np.ndarray) -> Column:
-    common = collections.Counter(names).most_common(MAX_CATEGORIES)
-    return Column(name, categories=tuple(sorted(category for category, _ in common)))
+def _exact(table: Table, column: Column, sample: np.ndarray, needed: np.dtype | None) -> Column:
+    """`column` as a model needs it, or as the file declares it, or as pandas reads `sample`."""
+    name, declared = column.name, table.dtypes.get(column.name)
+    is_text = column.categories is not None
+    if needed is None:  # A stray word among numbers is a fault, which encoding will name.
+        is_text = is_text or (declared is not None and declared.hasobject)
+        is_text = is_text or cells.numbers(sample, table.decimal)[1].sum() > max(
+            1, len(sample) / 20
+        )
+    elif is_text and not needed.hasobject:
+        raise InputError(
+            f"{table.path}, column {name!r} holds text, and the model takes numbers. "
+            "Encode it as in training, or name it in --ignore_columns."
+        )
+    if is_text or (needed is not None and needed.hasobject):
+        return Column(name, categories=())  # The model knows its own categories.
+    if not (
+        dtype := sample.dtype if declared is None or declared.hasobject else declared
+    ).hasobject:
+        return Column(name, dtype=dtype.name)
+    if all(_WHOLE.fullmatch(str(cell)) for cell in sample):
+        return Column(name, dtype="int64")
+    truths = all(str(cell).strip().lower() in ("true", "false") for cell in sample)
+    return Column(name, dtype="bool" if truths else "float64")

@@ -7,9 +7,9 @@ import numpy as np
 
 from patching_jax.core.errors import InputError
 from patching_jax.files import one_hot, rows
+from patching_jax.files.options import Options
 from patching_jax.files.schema import Schema
 from patching_jax.files.stream import open_rows
-from patching_jax.files.table import Options
 
 
 class LabelledTable(NamedTuple):

@@ -31,9 +31,9 @@ def by_segment(
     segments: Sequence[Segment], names: tuple[str, str] = ("base", "patch")
 ) -> list[page.Html]:
     """A section with the gain in each segment. `names` are those of the two models compared."""
-    heading = page.heading(f"Segments: {names[1]} against {names[0]}")
+    title = f"Segments: {names[1]} against {names[0]}"
     if not segments:
-        return [heading, page.paragraph(f"No segment has {LEAST_ROWS} labelled rows.")]
+        return page.section(title, f"No segment has {LEAST_ROWS} labelled rows.")
     lines = [
         [f"{column}: {_shown(value)}", *gain_cells(gain), f"{gain.rows:,}"]
         + [gain.metric.show(score) for score in (gain.base, gain.patch)]
@@ -46,7 +46,7 @@ def by_segment(
         "for all of them at once."
     ) + f" These are the first {len(lines)}; verdict.json has all." * (len(lines) < len(segments))
     header = ["segment", "gain", "95% interval", "rows", *names, "finding"]
-    return [heading, page.paragraph(text), page.table(header, lines)]
+    return [*page.section(title, text), page.table(header, lines)]
 
 
 def gain_cells(gain: Gain) -> list[str]:

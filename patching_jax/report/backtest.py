@@ -1,19 +1,18 @@
 """What a backtest leaves behind: its table, its recommendation and its page."""
 
+import collections
+import dataclasses
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from patching_jax.report import advice, outputs, page, periods
 from patching_jax.storage import atomic
 from patching_jax.verdict import gains, policies
-from patching_jax.verdict.advice import Advice
 from patching_jax.verdict.evidence import Evidence, Said
-from patching_jax.verdict.gains import Gain, Segment
 from patching_jax.verdict.metrics import Metric
 
 FILES = ("backtest.csv", "verdict.json", "report.html")
@@ -26,22 +25,15 @@ _MEANINGS = {
 }
 
 
-class Cost(NamedTuple):
-    """CPU seconds."""
-
-    learning: float
-    answering: float
-
-
-class Outcome(NamedTuple):
-    """What was served.
+@dataclasses.dataclass
+class Outcome:
+    """What was served, and how it scores.
 
     Attributes:
         served: The rows, with the frozen model as the base.
         answers: What each method said of them, `frozen` first.
-        metric: The user's.
-        costs: By method.
-        segments: By column, the text `[n]` that names each row's segment.
+        seconds: By method, the CPU time of `learning` and `answering`.
+        columns: By name, the text `[n]` that names each row's segment.
         flagged: The name of the positive class, if the rows flagged as that are to be shown.
         dated: Whether the times are dates.
         notes: How the backtest was run.
@@ -51,52 +43,38 @@ class Outcome(NamedTuple):
     served: Evidence
     answers: Mapping[str, Said]
     metric: Metric
-    costs: Mapping[str, Cost]
-    segments: Mapping[str, np.ndarray]
+    seconds: Mapping[str, collections.Counter]
+    columns: Mapping[str, np.ndarray]
     flagged: str | None
     dated: bool
-    notes: Sequence[str]
+    notes: list[str]
     warnings: Sequence[str]
 
-    def evidence(self, method: str) -> Evidence:
-        """`method` against the frozen model."""
-        return self.served._replace(patch=self.answers[method])
-
-
-class Summary(NamedTuple):
-    """An `outcome`, scored.
-
-    Attributes:
-        table: The scores by period and method.
-        totals: By method, its scores on all rows, the user's metric first.
-        gains: By method, its gain over the frozen model.
-        policy: The method that is recommended.
-        advice: The same in words.
-        segments: The gains in each, for that method and for the patch.
-    """
-
-    outcome: Outcome
-    table: pd.DataFrame
-    totals: Mapping[str, Mapping[Metric, float]]
-    gains: Mapping[str, Gain]
-    policy: str
-    advice: Advice
-    segments: Mapping[str, Sequence[Segment]]
-
-    @property
-    def harms(self) -> list[str]:
-        """A sentence for each method that clearly harms a segment."""
-        told = (advice.harm(found, f"The {name} policy") for name, found in self.segments.items())
-        return list(filter(None, told))
+    def __post_init__(self) -> None:
+        served, answers, metric = self.served, self.answers, self.metric
+        rivals = {name: served._replace(patch=answers[name]) for name in list(answers)[1:]}
+        metrics = [metric, *(Metric(name) for name in periods.ALWAYS if name != metric.name)]
+        self.table = periods.table(served, answers, metric, self.flagged, self.dated)
+        self.totals = {
+            n: {m: m.score(served, said) for m in metrics} for n, said in answers.items()
+        }
+        self.gains = {name: gains.gain(evidence, metric) for name, evidence in rivals.items()}
+        self.policy, self.advice = policies.recommend(rivals, metric)
+        shown = [n for n in dict.fromkeys([self.policy, "patched"]) if n in rivals and self.columns]
+        self.segments = {
+            name: gains.by_segment(rivals[name], metric, self.columns) for name in shown
+        }
+        harms = (advice.harm(found, f"The {name} policy") for name, found in self.segments.items())
+        self.harms = list(filter(None, harms))
 
     def comparison(self) -> tuple[list[str], list[list[str]]]:
         """The header and the rows of a table of the methods."""
-        first, *others = (f"{m.title}{' (%)' * (not m.is_loss)}" for m in self.totals["frozen"])
+        first, *others = (metric.heading for metric in self.totals["frozen"])
         lines = []
         for name, totals in self.totals.items():
             score, *rest = (metric.show(value) for metric, value in totals.items())
             gain = advice.gain_cells(self.gains[name]) if name in self.gains else ["", ""]
-            lines.append([name, score, *gain, *rest, f"{sum(self.outcome.costs[name]):,.1f}"])
+            lines.append([name, score, *gain, *rest, f"{self.seconds[name].total():,.1f}"])
         return ["policy", first, "gain", "95% interval", *others, "CPU time (s)"], lines
 
     def to_json(self) -> dict[str, Any]:
@@ -104,69 +82,38 @@ class Summary(NamedTuple):
         methods = {
             name: {metric.name: gains.json_number(value) for metric, value in totals.items()}
             | (self.gains[name].to_json() if name in self.gains else {})
-            | {"cpu_seconds": round(sum(self.outcome.costs[name]), 3)}
+            | {"cpu_seconds": round(self.seconds[name].total(), 3)}
             for name, totals in self.totals.items()
         }
-        return {
-            **self.advice.to_json(),
-            "policy": self.policy,
-            "metric": self.outcome.metric.name,
-            "rows": self.outcome.served.rows,
-            "methods": methods,
-            "segments": [
-                {"method": name, **segment.to_json()}
-                for name, found in self.segments.items()
-                for segment in found
-            ],
-            "notes": [*self.outcome.warnings, *self.outcome.notes],
-        }
+        segments = [{"method": n, **s.to_json()} for n in self.segments for s in self.segments[n]]
+        fields = {"policy": self.policy, "metric": self.metric.name, "rows": self.served.rows}
+        notes = [*self.warnings, *self.notes]
+        return (
+            self.advice.to_json()
+            | fields
+            | {"methods": methods, "segments": segments, "notes": notes}
+        )
 
-
-def summarise(outcome: Outcome) -> Summary:
-    """Scores the methods, and recommends one."""
-    served, answers, metric = outcome.served, outcome.answers, outcome.metric
-    rivals = {name: outcome.evidence(name) for name in answers if name != "frozen"}
-    policy, advised = policies.recommend(rivals, metric)
-    metrics = [metric, *(Metric(name) for name in periods.ALWAYS if name != metric.name)]
-    return Summary(
-        outcome,
-        periods.table(served, answers, metric, outcome.flagged is not None, outcome.dated),
-        {name: {m: m.score(served, said) for m in metrics} for name, said in answers.items()},
-        {name: gains.gain(evidence, metric) for name, evidence in rivals.items()},
-        policy,
-        advised,
-        {
-            name: gains.by_segment(rivals[name], metric, outcome.segments)
-            for name in dict.fromkeys([policy, "patched"])
-            if name in rivals and outcome.segments
-        },
-    )
-
-
-def write(summary: Summary, out: Path, title: str) -> None:
-    """Writes the `FILES` into `out`, each atomically."""
-    verdict = json.dumps(summary.to_json(), indent=2, allow_nan=False) + "\n"
-    table = summary.table.astype({"time": str}) if summary.outcome.dated else summary.table
-    contents = outputs.to_csv(table), verdict, _render(summary, title)
-    for name, content in zip(FILES, contents, strict=True):
-        atomic.write(out / name, content)
-
-
-def _render(summary: Summary, title: str) -> str:
-    outcome = summary.outcome
-    meanings = "; ".join(f"{name} is {_MEANINGS[name]}" for name in outcome.answers)
-    blocks = [
-        *advice.opening(summary.advice, *summary.harms),
-        *map(page.paragraph, outcome.warnings),
-        page.heading("Policies"),
-        page.table(*summary.comparison()),
-        page.paragraph(
-            f"Gains are over the frozen model. The easiest to keep up is first: {meanings}."
-        ),
-        *periods.over_time(summary.table, outcome.metric),
-        *(periods.flagged(summary.table, outcome.flagged) if outcome.flagged is not None else ()),
-    ]
-    for name, segments in summary.segments.items():
-        blocks += advice.by_segment(segments, ("frozen", name))
-    blocks += [page.heading("About this backtest"), *map(page.paragraph, outcome.notes)]
-    return page.document(title, blocks)
+    def write(self, out: Path, title: str) -> None:
+        """Writes the `FILES` into `out`, each atomically."""
+        meanings = "; ".join(f"{name} is {_MEANINGS[name]}" for name in self.answers)
+        about = f"Gains are over the frozen model. The easiest to keep up is first: {meanings}."
+        blocks = [
+            *advice.opening(self.advice, *self.harms),
+            *map(page.paragraph, self.warnings),
+            *(page.heading("Policies"), page.table(*self.comparison()), page.paragraph(about)),
+            *periods.over_time(self.table, self.metric),
+            *periods.flagged(self.table, self.flagged),
+            *(
+                b
+                for n, found in self.segments.items()
+                for b in advice.by_segment(found, ("frozen", n))
+            ),
+            *page.section("About this backtest", *self.notes),
+        ]
+        table = outputs.to_csv(self.table.astype({"time": str}) if self.dated else self.table)
+        verdict = json.dumps(self.to_json(), indent=2, allow_nan=False) + "\n"
+        for name, content in zip(
+            FILES, (table, verdict, page.document(title, blocks)), strict=True
+        ):
+            atomic.write(out / name, content)

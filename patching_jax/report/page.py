@@ -56,6 +56,11 @@ def paragraph(text: str) -> Html:
     return _tag("p", text)
 
 
+def section(title: str, *texts: str) -> list[Html]:
+    """A heading, and a paragraph for each of `texts`."""
+    return [heading(title), *map(paragraph, texts)]
+
+
 def callout(text: str, tone: Literal["good", "bad", "plain"], lead: str = "") -> Html:
     """A paragraph that stands out, and may open with a `lead` in bold."""
     opening = f"{_tag('strong', lead)} " if lead else ""

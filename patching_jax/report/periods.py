@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib import dates, ticker
 from matplotlib.figure import Figure
 
-from patching_jax.report import page
+from patching_jax.report import page, plots
 from patching_jax.verdict.evidence import Evidence, Said
 from patching_jax.verdict.metrics import Metric
 
@@ -26,14 +26,13 @@ def table(
     evidence: Evidence,
     answers: Mapping[str, Said],
     metric: Metric,
-    flags: bool = False,
-    dated: bool = False,
+    flagged: str | None,
+    dated: bool,
 ) -> pd.DataFrame:
-    """A row for each period of `evidence` and each method that gave `answers` for its rows.
+    """The scores in each period of `evidence`, of each method that gave `answers` for its rows.
 
-    The columns are `period`, `method`, `rows`, accuracy, balanced accuracy, log loss and `metric`.
-    If the rows have times, `time` is the period's first, as a date if they are `dated`. With
-    `flags`, there are `positives`, `flagged`, `precision` and `recall` for the positive class.
+    If the rows have times, `time` is the period's first, as a date if they are `dated`. If a class
+    is `flagged`, there are `positives`, `flagged`, `precision` and `recall` for it.
     """
     metrics = {name: Metric(name) for name in ALWAYS} | {metric.name: metric}
     lines = []
@@ -42,20 +41,17 @@ def table(
         for method, said in ((method, said.take(rows)) for method, said in answers.items()):
             line = {"period": period, "method": method, "rows": part.rows}
             line |= {name: one.score(part, said) for name, one in metrics.items()}
-            line |= _flags(part, said, metric.positive_class) if flags else {}
+            line |= _flags(part, said, metric.positive_class) if flagged is not None else {}
             lines.append(line | {"time": part.time.min()})
-    found = pd.DataFrame(lines)
-    if not lines or found["time"].isna().any():
-        return found.drop(columns="time", errors="ignore")
+    if (found := pd.DataFrame(lines))["time"].isna().any():
+        return found.drop(columns="time")
     return found.assign(time=pd.to_datetime(found["time"], unit="s")) if dated else found
 
 
-def chart(scores: pd.DataFrame, metric: Metric) -> Figure:
-    """The `metric` in a `table` of scores, and below it each method's gain over the first."""
-    values = _by_method(scores, metric.name)
+def chart(values: pd.DataFrame, metric: Metric) -> Figure:
+    """The `metric` of the method in each column of `values`, and its gain over the first."""
     leads = values.sub(values.iloc[:, 0], axis=0) * (-1 if metric.is_loss else 1)
-    title = metric.title if metric.is_loss else f"{metric.title} (%)"
-    return _panels({title: values, f"gain over {values.columns[0]}": leads})
+    return _panels({metric.heading: values, f"gain over {values.columns[0]}": leads})
 
 
 def over_time(scores: pd.DataFrame, metric: Metric, period: str = "period") -> list[page.Html]:
@@ -64,12 +60,14 @@ def over_time(scores: pd.DataFrame, metric: Metric, period: str = "period") -> l
     caption = f"A point is the {metric.title} of one {period}.{lower}"
     return [
         page.heading(f"{metric.title[0].upper()}{metric.title[1:]} in each {period}"),
-        page.figure(chart(scores, metric), caption, narrow=True),
+        page.figure(chart(_by_method(scores, metric.name), metric), caption, narrow=True),
     ]
 
 
-def flagged(scores: pd.DataFrame, positive: str, period: str = "period") -> list[page.Html]:
-    """A section on the rows flagged as the class `positive`, from a `table` with `flags`."""
+def flagged(scores: pd.DataFrame, positive: str | None, period: str = "period") -> list[page.Html]:
+    """A section on the rows flagged as the class `positive`, if there is one."""
+    if positive is None:
+        return []
     counts, show = _by_method(scores, "flagged"), Metric().show
     periods = scores.drop_duplicates("period")
     columns = {period: periods["period"].tolist()}
@@ -85,8 +83,7 @@ def flagged(scores: pd.DataFrame, positive: str, period: str = "period") -> list
     text += " The table adds their precision and recall, in percent and in that order."
     text += f" The table has the last {len(lines)}." * (len(lines) < len(periods))
     return [
-        page.heading(f"Rows flagged in each {period}"),
-        page.paragraph(text),
+        *page.section(f"Rows flagged in each {period}", text),
         page.figure(_panels({"rows flagged": counts}), f"A point is one {period}.", narrow=True),
         page.table(list(columns), lines),
     ]
@@ -110,17 +107,15 @@ def _by_method(scores: pd.DataFrame, column: str) -> pd.DataFrame:
 
 
 def _panels(panels: Mapping[str, pd.DataFrame]) -> Figure:
-    figure = Figure(figsize=(10, 1 + 2.2 * len(panels)), layout="constrained")
-    for axes, (title, curves) in zip(
-        figure.subplots(len(panels), sharex=True, squeeze=False).flat, panels.items(), strict=True
-    ):
+    figure, all_axes = plots.panels(rows=len(panels), height=2.2 + 1 / len(panels))
+    for axes, (title, curves) in zip(all_axes, panels.items(), strict=True):
+        axes.sharex(all_axes[0])
+        axes.label_outer()
         for place, (name, values) in enumerate(curves.items()):
             style = _STYLES.get(str(name), _PATCH if place else _FIRST)
             marker = "o" if len(curves) <= _MOST_MARKERS else ""
             axes.plot(curves.index, values, label=name, marker=marker, markersize=3, **style)
         axes.set_ylabel(title)
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(alpha=0.25)
     if isinstance(curves.index, pd.DatetimeIndex):
         axes.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=7))
         axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))

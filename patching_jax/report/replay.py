@@ -1,80 +1,74 @@
 """The replay of a run: each batch answered by a patch that has learned the batches before it."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
 import numpy as np
 import pandas as pd
-from sklearn import metrics
 
-from patching_jax.verdict.metrics import LEAST_PROBABILITY
+from patching_jax.core.times import Times
+from patching_jax.report import page, periods
+from patching_jax.verdict import evidence
+from patching_jax.verdict.metrics import LEAST_PROBABILITY, Metric
 
-_FINAL_BATCHES = 5
+# A replay has a record for each labelled row: its place in the order followed, its batch, the slot
+# of its label, and for the base and then the patch, the answer and the probability of the label.
+FIELDS = [("place", int), ("batch", int), ("truth", int), ("labels", int, 2), ("given", "f4", 2)]
+
+_FINAL_BATCHES, _MOST_POINTS, _LEAST_TIMES = 5, 60, 4
 
 
-class Replay(NamedTuple):
-    """The answers to `n` labelled rows. An axis of 2 is the base and then the patch.
+def right(replay: np.recarray) -> pd.DataFrame:
+    """100 where the base or the patch was right, by the number of the batch."""
+    batches = pd.Index(replay.batch, name="batch")
+    return pd.DataFrame(
+        100.0 * (replay.labels == replay.truth[:, None]), batches, ["base", "patch"]
+    )
 
-    Attributes:
-        classes: Their names.
-        start: The place of the first batch.
-        batch_size: The rows between deliveries of labels.
-        places: `[n]`, in the order followed.
-        truth: `[n]`, the slots of the labels.
-        labels: `[n, 2]`, the answers.
-        given: `[n, 2]`, the probabilities of the truth.
-    """
 
-    classes: Sequence[str]
-    start: int
-    batch_size: int
-    places: np.ndarray
-    truth: np.ndarray
-    labels: np.ndarray
-    given: np.ndarray
+def about(replay: np.recarray, batch_size: int) -> str:
+    """The result in one sentence."""
+    if not len(replay):
+        return "No row has a new label, so the rows were answered but not scored."
+    base, patch = right(replay).mean()
+    return (
+        f"Scored {len(replay):,} rows in a replay, as if labels had come after every "
+        f"{batch_size:,} rows: the patch was right on {patch:.1f}% and the base on {base:.1f}%."
+    )
 
-    @property
-    def right(self) -> pd.DataFrame:
-        """100 where the base or the patch was right, by the number of the batch."""
-        batches = pd.Index((self.places - self.start) // self.batch_size, name="batch")
-        return pd.DataFrame(
-            100.0 * (self.labels == self.truth[:, None]), batches, ["base", "patch"]
-        )
 
-    def between(self, start: float, stop: float) -> "Replay":
-        """The rows from the place `start` up to `stop`."""
-        return self.take(slice(*np.searchsorted(self.places, [start, stop])))
+def section(replay: np.recarray, batch_size: int, times: Times | None) -> list[page.Html]:
+    """That sentence, and a chart over the `times` of the places."""
+    blocks = page.section("Replay of this run", about(replay, batch_size))
+    if not len(replay):
+        return blocks
+    pooled = -(-(np.ptp(replay.batch) + 1) // _MOST_POINTS)
+    ends = pd.Series(replay.place).groupby(replay.batch // pooled).transform("max").to_numpy()
+    points = pd.Index(ends, name="row")
+    # Points of one time become one. With too few times, they stand at their rows instead.
+    if times and len(set(at := times.values[ends])) > _LEAST_TIMES:
+        points = pd.Index(pd.to_datetime(at, unit="s") if times.dated else at, name="time")
+    figure = periods.chart(right(replay).groupby(points).mean(), Metric())
+    caption = "Labels that come later do less good, so the verdict does not rest on this."
+    return [*blocks, page.figure(figure, caption, narrow=True)]
 
-    def take(self, rows: slice) -> "Replay":
-        """Some of the rows."""
-        return Replay(*self[:3], *(column[rows] for column in self[3:]))
 
-    def tables(self, method: str, seed: int) -> dict[str, pd.DataFrame]:
-        """`results` and `curves`, in percent but for the log loss."""
-        right = self.right.set_axis(["baseline", method], axis=1)
-        results = {
-            "seed": seed,
-            "avg_acc": right.mean(),
-            "final_acc": right[right.index.isin(right.index.unique()[-_FINAL_BATCHES:])].mean(),
-            "rows": len(right),
-            "log_loss": pd.DataFrame(-np.log(self.given.clip(LEAST_PROBABILITY), dtype=float))
-            .mean()
-            .tolist(),
-            "balanced_acc": right.groupby(self.truth).mean().mean(),
-        }
-        if len(self.classes) == 2:
-            second = np.where(self.truth[:, None], self.given, 1 - self.given.astype(float)).T
-            varied = len(set(self.truth)) > 1
-            results["auc"] = [
-                100 * metrics.roc_auc_score(self.truth, p) if varied else np.nan for p in second
-            ]
-        results["protocol"] = f"replay with labels after every {self.batch_size} rows"
-        curves = (
-            right.groupby("batch").mean().melt(None, None, "method", "accuracy", ignore_index=False)
-        )
-        return {
-            "results": pd.DataFrame(results).reset_index(names="method"),
-            "curves": curves.reset_index().assign(seed=seed)[
-                ["method", "seed", "batch", "accuracy"]
-            ],
-        }
+def tables(
+    replay: np.recarray, classes: int, batch_size: int, method: str, seed: int
+) -> dict[str, pd.DataFrame]:
+    """`results` and `curves`, in percent but for the log loss."""
+    hits = right(replay).set_axis(pd.Index(["baseline", method], name="method"), axis=1)
+    given, truth = replay.given.astype(float), replay.truth
+    results = {
+        "seed": seed,
+        "avg_acc": hits.mean(),
+        "final_acc": hits.loc[hits.index.unique()[-_FINAL_BATCHES:]].mean(),
+        "rows": len(hits),
+        "log_loss": pd.DataFrame(-np.log(given.clip(LEAST_PROBABILITY)), None, hits.columns).mean(),
+        "balanced_acc": hits.groupby(truth).mean().mean(),
+    }
+    if classes == 2:
+        second = np.where(truth[:, None], given, 1 - given).T
+        sides = [evidence.Said(np.stack([1 - p, p], 1), truth) for p in second]
+        results["auc"] = [Metric("auc").score(evidence.plain(truth, s, s), s) for s in sides]
+    results["protocol"] = f"replay with labels after every {batch_size} rows"
+    curves = hits.groupby("batch").mean().melt(value_name="accuracy", ignore_index=False)
+    curves = curves.reset_index().assign(seed=seed)[["method", "seed", "batch", "accuracy"]]
+    return {"results": pd.DataFrame(results).reset_index(), "curves": curves}

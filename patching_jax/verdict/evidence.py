@@ -1,6 +1,5 @@
 """What two models said of the same labelled rows."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -51,16 +50,3 @@ def plain(truth: np.ndarray, base: Said, patch: Said, period: np.ndarray | int =
     """Evidence whose rows count alike and have no time."""
     n = len(truth)
     return Evidence(truth, np.ones(n), np.broadcast_to(period, n), np.full(n, np.nan), base, patch)
-
-
-def join(parts: Sequence[Evidence]) -> Evidence:
-    """The rows of one or more `parts` in turn. Classes that a part lacks get the probability 0."""
-    classes = max(said.probs.shape[1] for part in parts for said in (part.base, part.patch))
-
-    def joined(answers: Sequence[Said]) -> Said:
-        probs = [np.pad(p, ((0, 0), (0, classes - p.shape[1]))) for p, _ in answers]
-        return Said(np.concatenate(probs), np.concatenate([said.labels for said in answers]))
-
-    *columns, base, patch = zip(*parts, strict=True)
-    truth, weights, period, time = map(np.concatenate, columns)
-    return Evidence(truth, weights, period, time, joined(base), joined(patch))

@@ -6,6 +6,7 @@ influences sum to zero, and their spread gives a standard error for any metric b
 
 import dataclasses
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -56,6 +57,11 @@ class Metric:
         return _TITLES.get(self.name, self.name.replace("_", " "))
 
     @property
+    def heading(self) -> str:
+        """The name above a column or beside an axis."""
+        return self.title + " (%)" * (not self.is_loss)
+
+    @property
     def is_loss(self) -> bool:
         """Whether it is the log loss, which is no percentage, and better when lower."""
         return self.name == "log_loss"
@@ -64,6 +70,16 @@ class Metric:
     def unit(self) -> str:
         """What follows a score."""
         return "" if self.is_loss else "%"
+
+    @property
+    def scale(self) -> int:
+        """What turns a mean over rows into a score."""
+        return 1 if self.is_loss else 100
+
+    @property
+    def positive_class(self) -> int:
+        """`positive`, or else the second class."""
+        return 1 if self.positive is None else self.positive
 
     def show(self, value: float, sign: str = "") -> str:
         """A score as text without its unit. With the `sign` "+", a gain."""
@@ -76,95 +92,62 @@ class Metric:
 
     def score(self, evidence: Evidence, said: Said) -> float:
         """The score of what was `said` of the rows of `evidence`; NaN if they cannot give one."""
-        from sklearn import metrics
-
-        truth, weights, classes = evidence.truth, evidence.weights, self._classes(evidence, said)
-        if not len(classes):
-            return np.nan
-        if self.name == "auc":
-            value = np.mean(
-                [
-                    metrics.roc_auc_score(truth == c, said.probs[:, c], sample_weight=weights)
-                    for c in classes
-                ]
-            )
-        elif self.name in ("f1", "balanced_accuracy"):
-            by_class = metrics.f1_score if self.name == "f1" else metrics.recall_score
-            value = by_class(
-                truth, said.labels, labels=classes, average="macro", sample_weight=weights
-            )
-        else:
-            values, weights = self._mean_of(evidence, said)
-            value = np.average(values, weights=weights)
-        return self.scale * float(value)
+        means = [
+            np.average(values, weights=weights) for values, weights in self._means(evidence, said)
+        ]
+        return self.scale * float(np.mean(means)) if means else np.nan
 
     def influence(self, evidence: Evidence, said: Said) -> Influence:
         """How the rows move `score`, in its unit. All weights must be above zero."""
-        truth, weights, classes = evidence.truth, evidence.weights, self._classes(evidence, said)
-        if not len(classes):
-            return Influence(np.zeros(len(truth)), np.nan)
+        rows, steps = np.zeros(evidence.rows), []
+        for values, weights in self._means(evidence, said):
+            shares = weights / weights.sum()
+            rows += shares * (values - shares @ values)
+            steps.append(shares.max())
+        # A class's AUC is each of its two means, so a row moves it in full.
+        scale = self.scale * (2 if self.name == "auc" else 1) / max(len(steps), 1)
+        return Influence(scale * rows, scale * max(steps, default=np.nan))
+
+    def _means(self, evidence: Evidence, said: Said) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The values `[n]` and weights `[n]` of the means over rows whose mean the score is."""
+        self.check(said.probs.shape[1])
+        truth, weights = evidence.truth, evidence.weights
+        classes = np.unique(truth[weights > 0])
+        if len(classes) < (2 if self.name == "auc" else 1):
+            return
+        if self.name in ("f1", "auc") and (self.positive is not None or said.probs.shape[1] <= 2):
+            classes = classes[classes == self.positive_class]
         if self.name == "auc":
-            parts = (_on_auc(truth == c, said.probs[:, c], weights) for c in classes)
+            for c in classes:
+                yield from _ranks(truth == c, said.probs[:, c], weights)
         elif self.name == "f1":
             counts = (1.0 * (truth == c) + (said.labels == c) for c in classes)
-            parts = (_on_mean(count == 2, weights * count) for count in counts)
+            yield from ((count == 2, weights * count) for count in counts)
         elif self.name == "balanced_accuracy":
-            parts = (_on_mean(said.labels == c, weights * (truth == c)) for c in classes)
-        else:
-            rows, step = _on_mean(*self._mean_of(evidence, said))
-            return Influence(self.scale * rows, self.scale * step)
-        rows, step = np.zeros(len(truth)), 0.0
-        for part in parts:
-            rows, step = rows + part.rows, max(step, part.step)
-        return Influence(self.scale * rows / len(classes), self.scale * step / len(classes))
-
-    def _classes(self, evidence: Evidence, said: Said) -> np.ndarray:
-        """The classes that the score is over; none if the rows cannot give one."""
-        self.check(said.probs.shape[1])
-        present = np.unique(evidence.truth[evidence.weights > 0])
-        if self.name == "auc" and len(present) < 2:
-            return present[:0]
-        if self.name in ("f1", "auc") and (self.positive is not None or said.probs.shape[1] <= 2):
-            return present[present == self.positive_class]
-        return present
-
-    @property
-    def scale(self) -> int:
-        """What turns a mean over rows into a score."""
-        return 1 if self.is_loss else 100
-
-    @property
-    def positive_class(self) -> int:
-        """`positive`, or else the second class."""
-        return 1 if self.positive is None else self.positive
-
-    def _mean_of(self, evidence: Evidence, said: Said) -> tuple[np.ndarray, np.ndarray]:
-        """The values `[n]` and weights `[n]` of a metric that is a mean over rows."""
-        truth, weights = evidence.truth, evidence.weights
-        if self.is_loss:
+            yield from ((said.labels == c, weights * (truth == c)) for c in classes)
+        elif self.is_loss:
             given = said.probs[np.arange(len(truth)), truth].astype(float)
-            return -np.log(given.clip(LEAST_PROBABILITY)), weights
-        if not self.top:
-            return said.labels == truth, weights
-        order = np.lexsort([-said.probs[:, self.positive_class], weights == 0, evidence.period])
-        periods, chosen = evidence.period[order], np.zeros(len(truth), bool)
-        chosen[order] = np.arange(len(truth)) - np.searchsorted(periods, periods) < self.top
-        return truth == self.positive_class, weights * chosen
+            yield -np.log(given.clip(LEAST_PROBABILITY)), weights
+        elif self.top:
+            order = np.lexsort([-said.probs[:, self.positive_class], weights == 0, evidence.period])
+            periods, chosen = evidence.period[order], np.zeros(len(truth), bool)
+            chosen[order] = np.arange(len(truth)) - np.searchsorted(periods, periods) < self.top
+            yield truth == self.positive_class, weights * chosen
+        else:
+            yield said.labels == truth, weights
 
 
-def _on_mean(values: np.ndarray, weights: np.ndarray) -> Influence:
-    shares = weights / weights.sum()
-    return Influence(shares * (values - shares @ values), shares.max())
+def confusion(truth: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
+    """`[classes, classes]`: how often each of the answers `labels` was given, by the `truth`."""
+    return np.bincount(truth.astype(int) * classes + labels, minlength=classes**2).reshape(
+        classes, -1
+    )
 
 
-def _on_auc(member: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> Influence:
-    """By the share of the other side that each row ranks rightly against (DeLong et al., 1988)."""
+def _ranks(member: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> Iterator[tuple]:
+    """The share of the other side that each row ranks rightly against (DeLong et al., 1988)."""
     levels, level = np.unique(scores, return_inverse=True)
-
-    def share_below(side: np.ndarray) -> np.ndarray:
-        at = np.bincount(level, weights * side, len(levels))
-        return (at.cumsum() - at / 2)[level] / at.sum()
-
-    members = _on_mean(share_below(~member), weights * member)
-    others = _on_mean(1 - share_below(member), weights * ~member)
-    return Influence(members.rows + others.rows, max(members.step, others.step))
+    for side in (member, ~member):
+        at = np.bincount(level, weights * ~side, len(levels))
+        below = (at.cumsum() - at / 2)[level] / at.sum()
+        yield below if side is member else 1 - below, weights * side

@@ -18,7 +18,7 @@ POLICIES: Mapping[str, Action] = {
     "retrained": "retrain",
     "retrained_patched": "retrain",
 }
-_FROZEN = "the frozen model's "
+_FROZEN, _NONE_BEAT = "the frozen model's ", "No policy clearly beat the frozen model"
 _LEAST_ROWS = 200  # On fewer, the want of a clear gain says nothing for the model.
 
 
@@ -38,8 +38,7 @@ def recommend(rivals: Mapping[str, Evidence], metric: Metric) -> tuple[str, Advi
         if name not in fit
     )
     if not fit:
-        action, reason = _no_gain(found, metric, barred)
-        return "frozen", Advice(action, reason)
+        return "frozen", _no_gain(found, metric, barred)
     bar = max(gain.interval[0] for gain in fit.values())
     chosen = next(name for name, gain in fit.items() if gain.interval[1] >= bar)
     reason = f"On {fit[chosen].rows:,} rows, {_against_frozen(chosen, fit[chosen])}."
@@ -51,18 +50,18 @@ def recommend(rivals: Mapping[str, Evidence], metric: Metric) -> tuple[str, Advi
     return chosen, Advice(POLICIES[chosen], reason + barred)
 
 
-def _no_gain(found: Mapping[str, Gain], metric: Metric, barred: str) -> tuple[Action, str]:
+def _no_gain(found: Mapping[str, Gain], metric: Metric, barred: str) -> Advice:
     if not found:
-        return "keep", "No other policy was run."
+        return Advice("keep", "No other policy was run.")
     best, gain = max(found.items(), key=lambda pair: pair[1].value)
     if np.isnan(gain.value):
-        return "wait", f"The rows that were served lack a class that the {metric.title} needs."
+        return Advice("wait", f"The served rows lack a class that the {metric.title} needs.")
     if barred:
-        return "keep", f"No policy clearly beat the frozen model at no cost to a class.{barred}"
+        return Advice("keep", f"{_NONE_BEAT} at no cost to a class.{barred}")
     if gain.rows < _LEAST_ROWS:
-        return "wait", f"The {gain.rows} rows that were served cannot tell the policies apart."
+        return Advice("wait", f"The {gain.rows} served rows cannot tell the policies apart.")
     nearest = f" At best, {_against_frozen(best, gain)}." * (gain.value > 0)
-    return "keep", f"No policy clearly beat the frozen model on {gain.rows:,} rows.{nearest}"
+    return Advice("keep", f"{_NONE_BEAT} on {gain.rows:,} rows.{nearest}")
 
 
 def _against_frozen(name: str, gain: Gain) -> str:

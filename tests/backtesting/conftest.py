@@ -1,3 +1,5 @@
+from typing import ClassVar
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,11 +12,14 @@ from patching_jax.verdict.evidence import Said
 class Neighbours:
     """Stands in for a Patcher, so that nothing is compiled: it learns the latest labels."""
 
+    given: ClassVar = []  # The weights of each call.
+
     def __init__(self, base, classes, threshold=None, positive=None):
         self.classes_ = np.array(classes or base.classes)
 
-    def partial_fit(self, x, y, time, ids):
+    def partial_fit(self, x, y, time, ids, sample_weight=None):
         assert len(x) == len(y) == len(time) == len(ids)
+        self.given.append(sample_weight)
         x = pd.DataFrame(x).select_dtypes("number").to_numpy()
         self.model = KNeighborsClassifier(min(9, len(x))).fit(x, y)
 
@@ -27,6 +32,8 @@ class Neighbours:
 @pytest.fixture
 def stand_in(monkeypatch):
     monkeypatch.setattr(policies, "Patcher", Neighbours)
+    monkeypatch.setattr(Neighbours, "given", [])
+    return Neighbours
 
 
 @pytest.fixture

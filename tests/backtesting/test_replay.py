@@ -67,7 +67,8 @@ def test_a_fresh_patch_learns_only_between_retrainings(table, stand_in):
     outcome = served(table, retrain_every=2, wait=0)
     retrained, both = (outcome.answers[name].probs for name in METHODS[3:])
     assert set(outcome.served.period[(retrained != both).any(axis=1)]) == {1, 3, 5}
-    assert outcome.costs["retrained_patched"].learning >= outcome.costs["retrained"].learning > 0
+    retrained, both = (outcome.seconds[name]["learning"] for name in METHODS[3:])
+    assert both >= retrained > 0
 
 
 def test_recalibration_finds_the_true_chances(stand_in):

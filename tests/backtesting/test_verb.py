@@ -1,6 +1,7 @@
 import json
 
 import joblib
+import numpy as np
 import pandas as pd
 import pytest
 from sklearn.compose import make_column_transformer
@@ -47,6 +48,20 @@ def test_it_gives_what_python_gives_and_segments_stay_text(verb, table, tmp_path
     verdict = json.loads((tmp_path / "out/backtest/verdict.json").read_text())
     assert {one["value"] for one in verdict["segments"]} == {"007", "7", "<b>=1"}
     assert verdict["reason"] in capsys.readouterr().out
+
+
+def test_weights_count_in_training_in_the_patch_and_in_the_scores(verb, table, stand_in):
+    table = table[["a", "b", "label"]].assign(w=np.where(table["label"] == "ok", 1.0, 6.0))
+    ignored = table[:50].assign(a=0.0, w=0.0)
+    found = verb(pd.concat([ignored, table]), LogisticRegression(), "--weight_column=w")
+    x, y, w = table[["a", "b"]], table["label"], table["w"]
+    frozen = LogisticRegression().fit(x[:360], y[:360], w[:360] / w[:360].mean())
+    ages = 0.5 ** (np.arange(570)[::-1] / 180)
+    retrained = LogisticRegression().fit(x[:570], y[:570], ages * w[:570] / w[:570].mean())
+    third, rows = found.query("period == 2").set_index("method")["accuracy"], slice(780, 990)
+    for name, model in {"frozen": frozen, "retrained": retrained}.items():
+        assert third[name] == pytest.approx(100 * model.score(x[rows], y[rows], w[rows]), abs=1e-3)
+    np.testing.assert_array_equal(stand_in.given[0], w[360:570])
 
 
 def encoded():

@@ -7,8 +7,8 @@ from PIL import Image
 
 import patching_jax as pj
 from patching_jax.bases import resnet
-from patching_jax.cli import given, session
-from patching_jax.cli.stream_flags import Settings
+from patching_jax.cli import beginning, given
+from patching_jax.cli.settings import Settings
 from patching_jax.core.errors import InputError
 
 pytestmark = pytest.mark.slow
@@ -194,8 +194,10 @@ def test_images_without_a_model_get_a_base_that_the_state_holds(tmp_path, photos
         except InputError as error:
             pytest.skip(str(error))
     path = tmp_path / "state.safetensors"
-    settings = Settings(photos, path, train=photos, backbone=backbone, image_size=8, layer="pool")
-    begun = session.begin(settings)
+    settings = Settings(
+        stream=photos, state=path, train=photos, backbone=backbone, image_size=8, layer="pool"
+    )
+    begun = beginning.begin(settings)
     begun.patcher.reading = {"feed": begun.feed.to_json()}
     begun.patcher.save(path)
     verb("predict", stream=photos, state=path, out=tmp_path)

@@ -14,7 +14,7 @@ from PIL import Image
 
 import patching_jax as pj
 from patching_jax.files import join, stream, table
-from patching_jax.files.table import Options
+from patching_jax.files.options import Options
 from patching_jax.storage import state
 
 pytestmark = pytest.mark.slow
@@ -106,7 +106,7 @@ def test_an_images_id_is_its_path(files, tmp_path):
         Image.new("L", (8, 8)).save(f"photos/{name}.png")
     files(labels=pd.DataFrame({"file": ["c.png", "a.png"], "label": ["cat", "dog"]}))
     options = Options(id_column="file", labels=[tmp_path / "labels.csv"])
-    (rows,) = stream.open_images(tmp_path / "photos", (8, 8, 1), 0, None, options).rows()
+    (rows,) = stream.open_images(tmp_path / "photos", options, (8, 8, 1), 0).rows()
     assert dict(zip(rows.keys, rows.labels, strict=True)) == {
         "a.png": "dog",
         "b.png": "",

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import patching_jax as pj
-from patching_jax.cli import session
-from patching_jax.cli.stream_flags import Settings
+from patching_jax.cli import beginning
+from patching_jax.cli.settings import Settings
 from patching_jax.files.gaps import Gaps
 from tests import zoo
 
@@ -42,13 +42,15 @@ def here(tmp_path, monkeypatch):
 
 def unpatched(verb, stream, model=None, **more):
     """What `predict` writes with a state that has learned no label, and the notes of its start."""
-    settings = Settings(stream, stream.with_name("state"), model=model, **more)
-    begun = session.begin(settings)
+    settings = Settings(stream=stream, state=stream.with_name("state"), model=model, **more)
+    begun = beginning.begin(settings)
     begun.patcher.reading = {"feed": begun.feed.to_json()}
     begun.patcher.save(settings.state)
     flags = {"model": model} if model else {}
     verb("predict", stream=stream, state=settings.state, out=stream.parent, **flags)
-    return pd.read_csv(stream.with_name("predictions.csv"), dtype={"prediction": str}), begun.notes
+    return pd.read_csv(
+        stream.with_name("predictions.csv"), dtype={"prediction": str}
+    ), begun.stream.notes
 
 
 @pytest.mark.parametrize("name", ["t.csv", "t.parquet"])

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import patching_jax as pj
-from patching_jax.cli import choose
+from patching_jax.cli import query
 
 pytestmark = pytest.mark.slow
 
@@ -44,7 +44,7 @@ def test_a_filled_in_sheet_goes_back_into_repair(tmp_path, repaired, frame, verb
 
 
 def test_query_finds_the_doubtful_rows_of_every_block(tmp_path, repaired, frame, verb, monkeypatch):
-    monkeypatch.setattr(choose, "_LEAST_BLOCK_ROWS", 250)
+    monkeypatch.setattr(query, "_LEAST_BLOCK_ROWS", 250)
     patcher = pj.Patcher.load(repaired.state)
     line = pd.DataFrame({"a": np.linspace(-1, 1, 201), "b": 0.0})
     boundary = line.loc[np.abs(patcher.predict_proba(line)[:, 0] - 0.5).argmin()]

@@ -12,9 +12,9 @@ import pytest
 from sklearn import metrics
 
 import patching_jax as pj
-from patching_jax.cli import session
+from patching_jax.cli import beginning
 from patching_jax.cli.feed import Feed
-from patching_jax.cli.stream_flags import Settings
+from patching_jax.cli.settings import Settings
 from patching_jax.files import table
 from patching_jax.storage import state
 
@@ -96,7 +96,7 @@ def test_the_patch_starts_with_the_bases_errors_on_unseen_rows(tmp_path, frame):
     # Labels that follow no rule can be learned by heart, and predicted no better than by chance.
     noise = frame.assign(label=np.random.default_rng(1).choice(["up", "down"], len(frame)))
     noise.to_csv(tmp_path / "s.csv", index=False)
-    patcher = session.begin(Settings(tmp_path / "s.csv", tmp_path / "state")).patcher
+    patcher = beginning.begin(Settings(stream=tmp_path / "s.csv", state=tmp_path / "state")).patcher
     _, probs = patcher.base.encode(noise[["a", "b"]][:101])
     by_heart = np.mean(patcher.classes_[probs.argmax(axis=1)] == noise["label"][:101])
     assert patcher.status().rows == 101

@@ -17,9 +17,8 @@ def path(tmp_path):
 
 def run(path, number, keep=3):
     """Saves as `repair` does."""
-    kept.before_run(path, keep)
-    state.save(path, "Patcher", {"repair": {"runs": number, "files": "a.csv"}}, {})
-    kept.after_run(path, keep)
+    with kept.keeping(path, keep):
+        state.save(path, "Patcher", {"repair": {"runs": number, "files": "a.csv"}}, {})
     return path.read_bytes()
 
 

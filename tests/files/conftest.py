@@ -1,7 +1,7 @@
 import pytest
 
 from patching_jax.files import rows, stream
-from patching_jax.files.table import Options
+from patching_jax.files.options import Options
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 
 from patching_jax.core.errors import InputError
 from patching_jax.files import formats
-from patching_jax.files.table import Options
+from patching_jax.files.options import Options
 
 
 def test_parquet_reads_like_the_same_frame_as_csv(read, tmp_path):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from patching_jax.core.errors import InputError
 from patching_jax.files import formats
-from patching_jax.files.table import Options
+from patching_jax.files.options import Options
 
 CLEAN = """size,town,weight,label
 1.5,Zürich,1234.5,a

@@ -7,6 +7,7 @@ from PIL import Image
 
 from patching_jax.core.errors import InputError
 from patching_jax.files import rows, stream
+from patching_jax.files.options import Options
 
 
 def save(path, image=None, **options):
@@ -15,7 +16,7 @@ def save(path, image=None, **options):
 
 
 def read(path, seed=None, shape=(2, 2, 3)):
-    return rows.join(list(stream.open_images(path, shape, seed).rows()))
+    return rows.join(list(stream.open_images(path, Options(), shape, seed).rows()))
 
 
 def zipped(folder):
@@ -85,8 +86,8 @@ def test_dark_and_light_images_read_like_those_of_8_bits(tmp_path, suffix, dtype
 def test_later_images_keep_the_levels_of_the_first(tmp_path):
     save(tmp_path / "a/1.png", Image.fromarray(np.full((2, 2), 200 << 8, np.uint16)))
     save(tmp_path / "b/1.png", Image.fromarray(np.full((2, 2), 3 << 8, np.uint16)))
-    first = stream.open_images(tmp_path / "a", (1, 1, 1), None)
-    later = stream.open_images(tmp_path / "b", (1, 1, 1), None, first.levels)
+    first = stream.open_images(tmp_path / "a", Options(), (1, 1, 1), None)
+    later = stream.open_images(tmp_path / "b", Options(), (1, 1, 1), None, first.levels)
     assert next(later.rows()).x.item() == 3
 
 
@@ -101,7 +102,7 @@ def test_skipped_files_are_counted(tmp_path):
     for name in ("cat/b.heic", "index.parquet", ".DS_Store"):
         (root / name).touch()
     for source in (root, zipped(root)):
-        (note,) = stream.open_images(source, (2, 2, 3), None).notes
+        (note,) = stream.open_images(source, Options(), (2, 2, 3), None).notes
         assert note.startswith("Skipped 2 of the files") and "cat/b.heic" in note
 
 

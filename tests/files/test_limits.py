@@ -8,7 +8,7 @@ import pytest
 
 from patching_jax.core.errors import InputError
 from patching_jax.files import limits, schema, stream, table, text
-from patching_jax.files.table import Options
+from patching_jax.files.options import Options
 
 
 def test_too_many_classes_are_refused_before_the_rest_is_read(read):

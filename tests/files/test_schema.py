@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from patching_jax.core.errors import InputError
 from patching_jax.files import cells, one_hot, rows
+from patching_jax.files.options import Options
 from patching_jax.files.schema import Schema
 from patching_jax.files.stream import open_rows
-from patching_jax.files.table import Options
 from patching_jax.files.whole import read_labelled_table
 
 FIRST = "a,b,label\n1,10,x\n2,20,y\n9,30,x\n"
@@ -80,7 +80,7 @@ def test_labels_stay_text(read):
 
 
 def test_labels_are_read_as_the_known_classes_and_that_is_told(read):
-    stream, found = read("a,label\n1,ok\n2,OK.\n3,#N/A\n4,nan\n", classes=["ok", "nan"])
+    stream, found = read("a,label\n1,ok\n2,OK.\n3,#N/A\n4,nan\n", known_classes=["ok", "nan"])
     assert found.labels.tolist() == ["ok", "ok", "", "nan"]
     assert "Read 'OK.' as 'ok' (1), '#N/A' as no label (1)." in stream.notes
 
@@ -88,7 +88,7 @@ def test_labels_are_read_as_the_known_classes_and_that_is_told(read):
 def test_a_stray_word_is_named_when_a_model_does_not_tell_its_types(tmp_path):
     (tmp_path / "t.csv").write_text("a,b,label\n" + "1.5,x,0\n2.5,7,1\n" * 20 + "#DIV/0!,y,0\n")
     with pytest.raises(InputError, match="line 42, column 'a': '#DIV/0!' is not a number"):
-        open_rows(tmp_path / "t.csv", Options(), ["a", "b"], "exact")
+        open_rows(tmp_path / "t.csv", Options(), ["a", "b"], reading="exact")
 
 
 def test_each_column_gets_its_meaning(read):
@@ -129,8 +129,10 @@ def test_a_guarded_name_is_no_formula_and_reads_back(name):
 @given(st.lists(st.integers(0, 9), min_size=1), st.integers(1, 12), st.integers(0, 20))
 def test_batches_do_not_depend_on_chunks(sizes, size, start):
     ids = np.arange(sum(sizes))
-    chunks = [rows.Records(*[part] * 5) for part in np.split(ids, np.cumsum(sizes)[:-1])]
-    found = rows.batches(rows.between(chunks, start, start + 30), size)
+    chunks = [rows.Records(*[part] * 4) for part in np.split(ids, np.cumsum(sizes)[:-1])]
+    found = rows.batches(
+        rows.at(chunks, np.arange(start, start + 30)[: max(len(ids) - start, 0)]), size
+    )
     wanted = ids[start : start + 30].tolist()
     assert [b.ids.tolist() for b in found] == [
         wanted[i : i + size] for i in range(0, len(wanted), size)

@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 
@@ -19,3 +20,9 @@ def draw():
         return evidence.plain(truth, base, patch, np.arange(rows) // 200)
 
     return draw
+
+
+@pytest.fixture
+def joined():
+    """Puts the rows of several pieces of evidence one after another."""
+    return lambda parts: jax.tree.map(lambda *columns: np.concatenate(columns), *parts)

@@ -21,8 +21,8 @@ from patching_jax.verdict.metrics import Metric
         ([(3000, 0.15), (1000, 0)], {"too_early"}),
     ],
 )
-def test_the_verdict_is_about_the_present(draw, parts, words):
-    runs = (evidence.join([draw(*part) for part in parts]) for _ in range(20))
+def test_the_verdict_is_about_the_present(draw, joined, parts, words):
+    runs = (joined([draw(*part) for part in parts]) for _ in range(20))
     assert sum(decide(run).word in words for run in runs) >= 19
 
 

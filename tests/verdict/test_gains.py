@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from patching_jax.verdict import evidence, gains
+from patching_jax.verdict import gains
 from patching_jax.verdict.metrics import Metric
 
 
@@ -41,8 +41,8 @@ def test_three_rare_rows_prove_nothing(draw):
     assert not gain.better
 
 
-def test_a_harmed_segment_leads_and_many_harmless_ones_raise_no_alarm(draw):
-    made = evidence.join([draw(8000, 0, 0.4), draw(200, -0.3, 0.4), draw(10, -0.3, 0.4)])
+def test_a_harmed_segment_leads_and_many_harmless_ones_raise_no_alarm(draw, joined):
+    made = joined([draw(8000, 0, 0.4), draw(200, -0.3, 0.4), draw(10, -0.3, 0.4)])
     shops = np.repeat([*map(str, range(80)), "007", "few"], [*[100] * 80, 200, 10])
     segments = gains.by_segment(made, Metric(), {"shop": shops})
     assert len(segments) == 81

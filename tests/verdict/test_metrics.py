@@ -62,12 +62,6 @@ def test_rows_that_lack_a_class_give_no_score_that_needs_it():
     assert lacking == {"f1", "auc"}
 
 
-def test_joined_evidence_has_room_for_later_classes():
-    joined = evidence.join([noisy(2), noisy(3)])
-    assert joined.patch.probs.shape == (120, 3)
-    assert not joined.patch.probs[:60, 2].any()
-
-
 @pytest.mark.parametrize(
     ("name", "message"),
     [("acuracy", "'accuracy'"), ("precision_at_K", "number"), ("precision_at_0", "number")],

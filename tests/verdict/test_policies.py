@@ -24,8 +24,8 @@ def test_the_cheapest_policy_that_is_not_clearly_behind(draw, rows, gains, polic
     assert (chosen, advice.action) == (policy, action)
 
 
-def test_a_gain_that_begins_late_is_no_noise(draw):
-    late = evidence.join([draw(2400, 0, 0.05), draw(600, 0.4, 0.5)])
+def test_a_gain_that_begins_late_is_no_noise(draw, joined):
+    late = joined([draw(2400, 0, 0.05), draw(600, 0.4, 0.5)])
     assert recommend({"patched": late}, Metric())[0] == "patched"
 
 
