@@ -10,7 +10,7 @@ from patching_jax import methods
 from patching_jax.bases.encoding import Encoded
 from patching_jax.core import padding
 from patching_jax.core.learner import Inputs
-from patching_jax.few_labels import learner as unlabelled
+from patching_jax.few_labels import learner as few_labels
 from patching_jax.few_labels.state import fold
 from patching_jax.patcher import residual_trees, step
 from patching_jax.patcher.state import Answers, PatcherState, from_threshold
@@ -30,11 +30,12 @@ def probabilities(state: PatcherState, features: list[jax.Array], base: jax.Arra
         said[0] = learner.predict(leader.state, Inputs(*given)).probs[0, :, :classes]
     if leader and state.forest and state.answering[1]:
         said[1] = residual_trees.predict(state.forest, layers[leader.layer], widened)
-    probs = state.ruling.probabilities(widened, said)
-    if few.engaged:
-        given = fold(layers[str(few.layer)]), base, _widened(probs, len(slots))
-        probs = unlabelled.predict(*few.fitted(classes, any(state.answering)), *given, slots)
-    return state.spared(probs[:, :classes], widened)
+    routed = None
+    if state.ruling.routes:
+        found, solution = few.fitted(classes)
+        depth, scores = few_labels.predict(found, solution.patch, fold(layers[str(few.layer)]))
+        routed = depth, scores[:, :classes]
+    return state.ruling.probabilities(widened, said, routed)
 
 
 def labels(

@@ -15,8 +15,8 @@ from patching_jax.core import backend, padding
 from patching_jax.core.errors import InputError
 from patching_jax.export import answers, tracing
 from patching_jax.export.summary import Cost
-from patching_jax.few_labels import router
 from patching_jax.patcher.few_labels import FewLabels
+from patching_jax.patcher.judge import hearing
 from patching_jax.patcher.recycling import Held
 from patching_jax.patcher.state import Answers, PatcherState
 
@@ -27,12 +27,7 @@ _SLIGHT = 0.02  # A repair that changes fewer of the rows has little to lose.
 
 def trimmed(state: PatcherState) -> PatcherState:
     """`state` without what it has learned from unlabelled rows, if that changes no answer."""
-    if state.few.engaged:
-        survey, solution = state.few.fitted(len(state.classes), any(state.answering))
-        routes = np.isfinite(survey.router.borders[0]) and solution.verdict.drifted < router.CORE
-        if solution.verdict.share > 0 or (routes and any(state.answering)):
-            return state
-    return state._replace(few=FewLabels())
+    return state if state.repairing and state.ruling.routes else _unrouted(state)
 
 
 def count(state: PatcherState) -> int:
@@ -50,7 +45,7 @@ def without(state: PatcherState) -> tuple[PatcherState, tuple[str, ...]]:
     """
     names = _readers(state)
     parts = (*names, *[_FEW_LABELS] * state.few.engaged)
-    state = state._replace(few=FewLabels())
+    state = _unrouted(state)
     if names:
         learned = _learned(state)
         rest = backend.jit(_without, static_argnums=1)(learned, names, answers.active(state))
@@ -86,6 +81,10 @@ def check(full: PatcherState, reduced: PatcherState, found: Cost | None) -> None
             f"Without stored rows, the export would lose most of the repair. {found or ''} Give "
             "stored_rows=True (--stored_rows), and guard the file as you do the data."
         )
+
+
+def _unrouted(state: PatcherState) -> PatcherState:
+    return hearing.routed(state._replace(few=FewLabels()))
 
 
 def _learned(state: PatcherState) -> Any:

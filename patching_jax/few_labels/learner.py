@@ -1,4 +1,4 @@
-"""Wraps a learner that needs labels, and gives the final answer. Every function is pure.
+"""The patch for few labels and its router. Every function is pure, and none decides who answers.
 
 `set_reference`, `observe` and `update` only keep rows, and are cheap. The work is in `survey`, a
 function of the reference and the support, and in `solve`, which adds the labels. A caller keeps
@@ -7,19 +7,19 @@ their results until those change, and needs neither while there is no label and 
 Shapes: `n` rows, `k` folded features, `o` outputs of the base, `c` class slots.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chex
 import jax
 import jax.numpy as jnp
 
-from patching_jax.few_labels import acquisition, alarm, gate, geometry, kernel, patch, router
+from patching_jax.few_labels import acquisition, alarm, geometry, kernel, patch, router
 from patching_jax.few_labels.state import BLOCK, CALM, LABELLED_ROWS, NO_LABEL, WITHIN, State
 
 _LONGEST_WAIT = 2048
 # In total variation: a smaller shift is not worth recentring for.
 _LEAST_DISTANCE = 0.25
-_DOUBT_SHARPNESS = 4.0
+_DOUBT_SHARPNESS, _SUREST = 4.0, 0.98
 
 
 class Survey(NamedTuple):
@@ -31,12 +31,44 @@ class Survey(NamedTuple):
     recentred: jax.Array
 
 
+class Record(NamedTuple):
+    """What a judge needs to know. Each is `[l]`, for the labelled rows, unless noted.
+
+    Attributes:
+        labels: Class slots.
+        base_probs: `[l, o]`.
+        scores: `[l, c]`, the patch's, from earlier labels alone.
+        pool_prob: What the other members, pooled, gave the label.
+        patched: Whether a patch had a part in that.
+        changed: Whether they then found a change, so that their answers so far say little of them.
+        weights: How much the row counts; zero for a repeat.
+        depth: As `router.depth` gives it.
+        shifted: `[]`, whether the alarm has found rows moved within their classes.
+        apart: `[]`, whether new rows can be told from old ones.
+        clear: `[]`, whether they can, or have moved far.
+        base_error: `[]`, the share of the reference that the base gets wrong.
+    """
+
+    labels: Any
+    base_probs: Any
+    scores: Any
+    pool_prob: Any
+    patched: Any
+    changed: Any
+    weights: Any
+    depth: Any
+    shifted: Any
+    apart: Any
+    clear: Any
+    base_error: Any
+
+
 class Solution(NamedTuple):
-    """What is learned with them: the patch, the rows of its process, and who answers."""
+    """What is learned with labels: the patch, the rows of its process, and its record."""
 
     patch: patch.Linear
     rows: patch.Regression
-    verdict: gate.Verdict
+    record: Record
 
 
 def set_reference(
@@ -94,7 +126,7 @@ def observe(
 
 def update(state: State, rows: dict[str, jax.Array], count: jax.Array) -> State:
     """Takes the first `count` of the `rows`, which have the columns of `State.labelled`."""
-    # After a change that the wrapped learner has found, the pool will change too. Where labels are
+    # After a change that another member has found, the pool will change too. Where labels are
     # plenty, the patch matters less and such changes are common, so surveys stay rare.
     young = jnp.where(state.labelled.length < LABELLED_ROWS, 4 * BLOCK, _LONGEST_WAIT)
     age = jnp.where(rows["changed"].any(), jnp.minimum(state.age, young), state.age)
@@ -125,18 +157,8 @@ def survey(state: State) -> Survey:
     return Survey(kinds, shape, smoother, recentred)
 
 
-def solve(
-    state: State, found: Survey, active: jax.Array, learner_patched: jax.Array, trust: jax.Array
-) -> Solution:
-    """Fits the patch to the labels, and lets them judge it.
-
-    Args:
-        state: The state.
-        found: Its survey.
-        active: `[c]` bool, the slots that hold a class.
-        learner_patched: `[]` bool, whether the wrapped learner gives answers of its own.
-        trust: `[]` bool, whether the patch may answer before labels favour it.
-    """
+def solve(state: State, found: Survey, active: jax.Array) -> Solution:
+    """Fits the patch to the labels, given the survey `found` and the `active` slots `[c]`."""
     labelled, columns = state.labelled, state.labelled.columns
     labels, depth = columns["labels"], router.depth(found.router, labelled.features)
     weights = columns["weights"] * labelled.held
@@ -146,50 +168,34 @@ def solve(
     seen = jnp.any(rows.used[:, None] & (labels[:, None] == jnp.arange(len(active))), 0)
     prior = patch.prior(found.smoother, found.recentred, seen, active)
 
-    # A row is forecast without its own batch, as the learner's was. Until the learner patches, rows
+    # A row is forecast without its own batch, as the pool's was. Until the pool patches, rows
     # come in smaller steps, so that a single batch can show what the patch is worth.
     index = jnp.arange(len(labels), dtype=jnp.int32)
     steps = jnp.cumsum(rows.used, dtype=jnp.int32) // 4
     place = columns["place"]
     known = index - jnp.where(columns["patched"], place, jnp.minimum(place, steps))
     fresh = kernel.firsts(found.geometry.standardise(labelled.features), labelled.held)
-    record = gate.Record(
+    apart = jnp.isfinite(found.router.borders[0])
+    record = Record(
         labels,
-        _in_slots(columns["base_probs"], active),
+        columns["base_probs"],
         patch.forecasts(rows, prior, known),
         columns["learner_prob"],
         columns["patched"],
         columns["changed"] & labelled.held,
         weights * fresh,
         depth,
+        state.alarm.kind == WITHIN,
+        apart,
+        apart | (found.router.distance > _LEAST_DISTANCE),
+        _base_error(state),
     )
-    shifted = state.alarm.kind == WITHIN
-    clear = (found.router.distance > _LEAST_DISTANCE) | jnp.isfinite(found.router.borders[0])
-    trusted = trust & shifted & clear
-    verdict = gate.judge(record, active, learner_patched, shifted, trusted, _base_error(state))
-    return Solution(patch.fit(rows, prior, found.smoother, active), rows, verdict)
+    return Solution(patch.fit(rows, prior, found.smoother, active), rows, record)
 
 
-def predict(
-    found: Survey,
-    solution: Solution,
-    features: jax.Array,
-    base_probs: jax.Array,
-    learner_probs: jax.Array,
-    active: jax.Array,
-) -> jax.Array:
-    """The final answer `[n, c]`, from the base's `[n, o]` and the wrapped learner's `[n, c]`."""
-    chex.assert_shape(learner_probs, (len(features), len(active)))
-    share, sharpness, drifted = solution.verdict
-
-    def mixed() -> jax.Array:
-        scores = solution.patch(geometry.embed(found.geometry, features))
-        return share * gate.probabilities(scores, sharpness, active) + (1 - share) * learner_probs
-
-    for_new = jax.lax.cond(share > 0, mixed, lambda: learner_probs)
-    depth = router.depth(found.router, features)[:, None]
-    for_old = jnp.where(depth <= drifted, learner_probs, _in_slots(base_probs, active))
-    return jnp.where(depth == router.NEW, for_new, for_old)
+def predict(found: Survey, fit: patch.Linear, features: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The `router.depth` `[n]` of rows `[n, k]`, and the patch's scores `[n, c]`."""
+    return router.depth(found.router, features), fit(geometry.embed(found.geometry, features))
 
 
 def query(
@@ -203,10 +209,10 @@ def query(
 ) -> jax.Array:
     """Indices `[acquisition.MOST_PICKS]`, of which the first `budget` pick among so many `rows`."""
     embedded = geometry.embed(found.geometry, features)
-    probs = gate.probabilities(solution.patch(embedded), jnp.float32(_DOUBT_SHARPNESS), active)
+    probs = jax.nn.softmax(_DOUBT_SHARPNESS * solution.patch(embedded), where=active)
     first, second = jax.lax.top_k(probs, 2)[0].T
     # The prior is as sure of its mistakes as of the rest, so doubt counts only once labels have.
-    doubt = jnp.where(solution.rows.used.any(), 1 - first + second, 1)
+    doubt = jnp.where(solution.rows.used.any(), 1 - _SUREST * (first - second), 1)
     place = found.geometry.standardise
     twins = kernel.same(kernel.distances(place(features), place(state.labelled.features)))
     teaches = router.is_new(found.router, features) & ~jnp.any(twins & state.labelled.held, 1)
@@ -226,7 +232,3 @@ def _base_error(state: State) -> jax.Array:
     labels, probs = state.reference.columns["labels"], state.reference.columns["base_probs"]
     right = jnp.where(labels == NO_LABEL, probs.max(1), probs.argmax(1) == labels)
     return 1 - kernel.mean(right, state.reference.held)
-
-
-def _in_slots(base_probs: jax.Array, active: jax.Array) -> jax.Array:
-    return jnp.pad(base_probs, ((0, 0), (0, len(active) - base_probs.shape[1])))

@@ -86,9 +86,9 @@ class State(NamedTuple):
         reference: Rows from the time when the base was right; `labels` may be `NO_LABEL`.
         pool: The latest rows, with or without a label.
         support: The pool as it was at the last `refresh`. Patch and router are fitted to it.
-        labelled: The latest labelled rows. `learner_prob` is what the wrapped learner gave the
-            label before it saw it, `patched` whether that answer was its own or the base's,
-            `changed` whether it found a change in this batch, and `place` the row's index there.
+        labelled: The latest labelled rows. `learner_prob` is what the other members gave the
+            label before they saw it, `patched` whether a patch had a part in that, `changed`
+            whether they found a change in this batch, and `place` the row's index there.
         alarm: The shift alarm.
         age: `[]` int32, the rows since the last sign of a change.
         fresh: `[]` int32, the rows of the pool that the support lacks.

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from patching_jax.patcher import judge
 from patching_jax.patcher.ledger import Entries, Fate, Ledger
 
 # A row that comes more often than this is a habit of the stream, and not a file sent again.
@@ -16,6 +15,8 @@ _PURE = 0.9
 _CLEAR = 2.5  # Standard deviations.
 _LEAP, _MOST_SECONDS = 10, 300 * 86_400
 _LAG_DELIVERIES, _LAG_ROWS, _LEAST_OF_CLASS = 6, 500, 10
+# A rise in the share of wrong answers, its log-likelihood ratio, and the rows before it.
+_BREAKDOWN, _CERTAIN, _ENOUGH_ROWS = 0.25, 10.0, 32
 
 
 class Suspicion(NamedTuple):
@@ -129,5 +130,22 @@ def outdated(rows: Entries, changed: float | None, were_wrong: np.ndarray) -> np
     old = rows.time < (-np.inf if changed is None else changed)
     late = rows.late & ~old
     wrong = (rows.answer != rows.label)[late]
-    foreign = late.any() and judge.breakdown(were_wrong, wrong, anywhere=False) is not None
+    foreign = late.any() and breakdown(were_wrong, wrong, anywhere=False) is not None
     return old | (late & foreign)
+
+
+def breakdown(before: np.ndarray, wrong: np.ndarray, anywhere: bool = True) -> int | None:
+    """The first of the answers `[n]` from which far more are `wrong` than `before` `[k]`, if any.
+
+    Unless it may lie `anywhere`, only the first answer is tried.
+    """
+    later = np.arange(len(wrong), 0, -1)
+    earlier = len(before) + len(wrong) - later
+    wrong_later = wrong[::-1].cumsum()[::-1]
+    wrong_earlier = before.sum() + wrong.sum() - wrong_later
+    rise = wrong_later / later - wrong_earlier / np.maximum(earlier, 1)
+    rate = (wrong_later + wrong_earlier) / (later + earlier)
+    evidence = rise**2 * later * earlier / (later + earlier) / (2 * rate * (1 - rate) + 1e-9)
+    evidence = (evidence * (rise > 0) * (earlier >= _ENOUGH_ROWS))[: None if anywhere else 1]
+    start = int(evidence.argmax())
+    return start if evidence[start] > _CERTAIN and rise[start] > _BREAKDOWN else None

@@ -1,4 +1,4 @@
-"""The learner of `unlabelled` at work for a `Patcher`: compiled once, and fed padded NumPy arrays.
+"""The member for few labels: its pure learner, compiled once and fed padded NumPy arrays.
 
 It starts with the first reference or observed row. Until then, the first labelled rows are only
 kept in NumPy, so that a stream that is all labelled compiles none of it and is not answered by it.
@@ -30,6 +30,7 @@ LEAST_REFERENCE = 50
 FIRST_ROWS = 256
 CELLS = "(cells)"  # What the ledger calls the cells of those rows, among its layers.
 _PIECE = 256
+_UNSUPERVISED = ("baseline", "survey")
 # The limit on threads holds for the whole process, and each holder restores what it found.
 _LAPACK_LOCK = concurrency.Lock()
 
@@ -80,22 +81,23 @@ class FewLabels:
         """`layers`, and its own after them."""
         return list(dict.fromkeys([*layers, str(self.layer)]))
 
-    def share(self, classes: int, patched: bool) -> float:
-        """Its patch's part in the answers for new rows, if the pool is `patched` or not."""
-        return float(self._solution(classes, patched).verdict.share) if self.engaged else 0.0
-
-    def fitted(self, classes: int, patched: bool) -> tuple[learner.Survey, learner.Solution]:
+    def fitted(self, classes: int) -> tuple[learner.Survey, learner.Solution]:
         """The constants of `learner.predict`."""
-        return self._survey(), self._solution(classes, patched)
+        found = self._derive("survey", lambda: _solved(learner.survey, self.state))
+        given = self.state, found, _active(classes)
+        return found, self._derive(classes, lambda: _solved(learner.solve, *given))
 
-    def answer(self, encoded: Encoded, probs: np.ndarray, patched: bool) -> np.ndarray:
-        """The final answer `[n, classes]`, given the wrapped learner's `probs`."""
-        rows, classes = probs.shape
-        active = _active(classes)
-        given = *self._rows(encoded).values(), padding.pad_to(probs, len(active), 1)
-        fitted = self.fitted(classes, patched)
-        final = _jit(learner.predict)(*fitted, *map(padding.pad_rows, given), active)
-        return np.asarray(final)[:rows, :classes]
+    def said(self, encoded: Encoded, classes: int) -> tuple[np.ndarray, np.ndarray]:
+        """How deep `[n]` the rows lie inside the old kind, and its scores `[n, classes]`."""
+        features, (found, solution) = self._rows(encoded)["features"], self.fitted(classes)
+        depth, scores = _jit(learner.predict)(found, solution.patch, padding.pad_rows(features))
+        return np.asarray(depth)[: len(features)], np.asarray(scores)[: len(features), :classes]
+
+    def record(self, classes: int) -> learner.Record:
+        """What the judge hears of it, in NumPy."""
+        record = jax.device_get(self.fitted(classes)[1].record)
+        base = padding.pad_to(record.base_probs, classes, 1)
+        return record._replace(base_probs=base, scores=record.scores[:, :classes])
 
     def novelty(self, encoded: Encoded) -> np.ndarray:
         """`[n]`, how much more each of at most `BLOCK` rows is like the rest than the reference."""
@@ -133,8 +135,11 @@ class FewLabels:
             taken = cells[start : start + int(count)]
             start += len(taken)
             tables = {**new.tables, "recent": _joined(new.tables.get("recent"), taken)[-BLOCK:]}
-            new = new._with(state, observed=new.observed + len(taken), tables=tables)
-            if (kind := int(state.alarm.kind)) > int(before.alarm.kind):
+            # Observed rows bear on the fit only through the alarm, until the next refresh.
+            same = (kind := int(state.alarm.kind)) == int(before.alarm.kind)
+            keep = list(new._derived) if same else _UNSUPERVISED
+            new = new._with(state, keep, observed=new.observed + len(taken), tables=tables)
+            if kind > int(before.alarm.kind):
                 moved = moved_columns.most(tables["reference"], tables["recent"], names)
                 move = "within" if kind == WITHIN else "shares"
                 events.append(event("shift", new.observed - 1, move=move, columns=moved))
@@ -155,7 +160,7 @@ class FewLabels:
             return self
         return self._with(learner.refresh(self.state), keep=("baseline",))
 
-    def choose(self, encoded: Encoded, budget: int, classes: int, patched: bool) -> np.ndarray:
+    def choose(self, encoded: Encoded, budget: int, classes: int) -> np.ndarray:
         """The indices `[budget]` that teach the patch most, among at most `POOL_ROWS` rows."""
         rows = self._rows(encoded)
         count = np.int32(len(encoded.probs))
@@ -164,17 +169,16 @@ class FewLabels:
             # The rows on offer are more than it has seen, so they stand in for the pool.
             pool = self._started_state.pool.push(_padded(rows, kept.POOL_ROWS), count)
             new = self._with(self._started_state._replace(support=pool), keep=())
-        fitted = new.state, *new.fitted(classes, patched)
+        fitted = new.state, *new.fitted(classes)
         features = padding.pad_to(rows["features"], kept.POOL_ROWS)
         picks = _solved(learner.query, *fitted, features, _active(classes), count, np.int32(budget))
         return np.asarray(picks, np.intp)[:budget]
 
-    def can_choose(self, budget: int, classes: int, patched: bool) -> bool:
+    def can_choose(self, budget: int, classes: int) -> bool:
         """Whether so many more labels are few enough to be chosen for its patch."""
         if self.state is None or budget > acquisition.MOST_PICKS:
             return False
-        used = self._solution(classes, patched).rows.used if self.engaged else False
-        return not np.all(used)
+        return not (self.engaged and np.all(self.fitted(classes)[1].rows.used))
 
     def rolled_back(self) -> Self:
         """With nothing but its reference."""
@@ -275,9 +279,7 @@ class FewLabels:
         tables = {"reference": rows["cells"]} | ({"keys": rows["keys"]} if "keys" in rows else {})
         return self._with(state, keep=(), first={}, tables=tables)
 
-    def _with(
-        self, state: State, keep: Sequence[str] = ("baseline", "survey"), **changes: Any
-    ) -> Self:
+    def _with(self, state: State, keep: Sequence[Any] = _UNSUPERVISED, **changes: Any) -> Self:
         """With another `state`, for which what is named in `keep` still holds."""
         derived = {name: value for name, value in self._derived.items() if name in keep}
         return dataclasses.replace(self, state=state, _derived=derived, **changes)
@@ -289,15 +291,6 @@ class FewLabels:
 
     def _baseline(self) -> alarm.Baseline:
         return self._derive("baseline", lambda: _jit(alarm.baseline)(self._started_state.reference))
-
-    def _survey(self) -> learner.Survey:
-        return self._derive("survey", lambda: _solved(learner.survey, self.state))
-
-    def _solution(self, classes: int, patched: bool) -> learner.Solution:
-        given = _active(classes), np.bool_(patched), np.bool_(self.trust)
-        return self._derive(
-            (classes, patched), lambda: _solved(learner.solve, self.state, self._survey(), *given)
-        )
 
 
 @functools.cache
@@ -333,8 +326,6 @@ def _padded(columns: Columns, size: int) -> dict[str, Any]:
 
 
 def _joined(old: np.ndarray | None, new: np.ndarray) -> np.ndarray:
-    if (
-        old is not None and old.shape[1:] != new.shape[1:]
-    ):  # Rows that are learned again lack cells.
+    if old is not None and old.shape[1:] != new.shape[1:]:  # Replayed rows lack cells.
         return np.zeros((len(old) + len(new), 0), new.dtype)
     return new.copy() if old is None else np.concatenate([old, new])

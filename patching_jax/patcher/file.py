@@ -14,7 +14,8 @@ from patching_jax.patcher.candidates import Candidate, Runner
 from patching_jax.patcher.events import Event, Tally
 from patching_jax.patcher.few_labels import FewLabels
 from patching_jax.patcher.ids import Memory
-from patching_jax.patcher.judge import Ruling
+from patching_jax.patcher.judge import hearing
+from patching_jax.patcher.judge.ruling import Ruling
 from patching_jax.patcher.ledger import Ledger
 from patching_jax.patcher.recycling import Held
 from patching_jax.patcher.residual_trees import Forest
@@ -55,7 +56,8 @@ def save(
         "seed": state.runner.seed,
         "design": json.loads(state.runner.design),
         **{name: getattr(state, name) for name in _PLAIN},
-        **{name: getattr(state, name)._asdict() for name in (*_RECORDS, "ruling")},
+        **{name: getattr(state, name)._asdict() for name in _RECORDS},
+        "ruling": {name: getattr(state.ruling, name) for name in ("shares", "sharpness", "gains")},
         "layout": state.layout,
         "classes": state.classes,
         "candidates": [_described(candidate) for candidate in state.candidates],
@@ -136,7 +138,7 @@ def load(path: Path, base: Base | None) -> Loaded:
         ids=Memory.restore(trees.under("ids/", arrays)),
         **{name: meta[name] for name in _PLAIN},
     )
-    return Loaded(state, base, meta["extra"], stored.origin)
+    return Loaded(hearing.routed(state), base, meta["extra"], stored.origin)
 
 
 def _described(candidate: Candidate) -> dict[str, Any]:

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from patching_jax.core.classes import to_slots
-from patching_jax.patcher import admission, hearing, members, ordering
+from patching_jax.patcher import admission, members, ordering
 from patching_jax.patcher.delivery import Delivery
 from patching_jax.patcher.events import event
 from patching_jax.patcher.few_labels import CELLS
+from patching_jax.patcher.judge import hearing
 from patching_jax.patcher.ledger import Entries, Fate, unlearned
 from patching_jax.patcher.state import Clock, PatcherState, Trial
 
@@ -78,7 +79,7 @@ def finish(before: PatcherState, state: PatcherState) -> PatcherState:
         if state.few.listening:
             changed = state.trial.reported > before.trial.reported
             state = members.teach_few(state, members.lesson(state.ledger, first), changed)
-    return _bounded(state)
+    return hearing.routed(_bounded(state))
 
 
 def scored(state: PatcherState, rows: Entries) -> PatcherState:

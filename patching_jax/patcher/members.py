@@ -112,7 +112,7 @@ def teach_few(state: PatcherState, rows: Entries, changed: bool) -> PatcherState
     """`state` after the patch for few labels has been told of `rows`, and of the pool's answers."""
     classes, index = len(state.classes), np.arange(rows.size, dtype=np.int32)
     base, said = (padding.pad_to(part, classes, -1) for part in (rows.base_probs, rows.said))
-    probs = state.ruling.probabilities(base, list(np.moveaxis(said, 1, 0)))
+    probs = state.ruling.pool(base, list(np.moveaxis(said, 1, 0)))
     spoke = np.any(said != base[:, None], (1, 2))
     columns = {
         "labels": rows.label,

@@ -15,6 +15,7 @@ from patching_jax.core.validation import Rows
 from patching_jax.few_labels.state import NO_LABEL, POOL_ROWS, REFERENCE_ROWS
 from patching_jax.patcher import ids, querying
 from patching_jax.patcher.few_labels import LEAST_REFERENCE, FewLabels
+from patching_jax.patcher.judge import hearing
 from patching_jax.patcher.state import PatcherState
 
 
@@ -22,7 +23,7 @@ def trusting(state: PatcherState, trust: Any) -> PatcherState:
     """`state` with the user's `trust_unlabelled`."""
     if not isinstance(trust, bool | np.bool_):
         raise InputError(f"trust_unlabelled must be True or False, not {trust!r}.")
-    return state._replace(few=dataclasses.replace(state.few, trust=bool(trust)))
+    return hearing.routed(state._replace(few=dataclasses.replace(state.few, trust=bool(trust))))
 
 
 def set_reference(state: PatcherState, base: Base, x: Any, y: Any, row_ids: Any) -> PatcherState:
@@ -49,7 +50,7 @@ def set_reference(state: PatcherState, base: Base, x: Any, y: Any, row_ids: Any)
         if unknown := classes[len(state.classes) :]:
             raise InputError(f"The reference has the label {unknown[0]!r}, which is not a class.")
     few = few.with_reference(rows, encoded, slots[sample], keys[sample])
-    return _knowing(state, keys)._replace(layout=layout, few=few.settled())
+    return hearing.routed(_knowing(state, keys)._replace(layout=layout, few=few.settled()))
 
 
 def observe(state: PatcherState, base: Base, x: Any, row_ids: Any) -> PatcherState:
@@ -63,7 +64,7 @@ def observe(state: PatcherState, base: Base, x: Any, row_ids: Any) -> PatcherSta
         part = encoding.take(rows, piece)
         encoded = encoding.encode(base, part, state.few.beside([]))
         state = absorb(state.named(encoded, base.threshold), part, encoded, keys[piece])
-    return state
+    return hearing.routed(state)
 
 
 def absorb(state: PatcherState, rows: Rows, encoded: Encoded, keys: np.ndarray) -> PatcherState:
@@ -87,7 +88,7 @@ def query(state: PatcherState, base: Base, rows: Rows, budget: int) -> np.ndarra
     random = np.random.default_rng([state.runner.seed, state.tally.rows])
     offered = np.sort(random.permutation(rows.shape[0])[:POOL_ROWS])
     encoded = encoding.encode(base, encoding.take(rows, offered), state.few.beside([]))
-    return offered[state.few.choose(encoded, budget, len(state.classes), any(state.answering))]
+    return offered[state.few.choose(encoded, budget, len(state.classes))]
 
 
 def _knowing(state: PatcherState, keys: np.ndarray) -> PatcherState:

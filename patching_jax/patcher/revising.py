@@ -4,10 +4,11 @@ import numpy as np
 
 from patching_jax.core import padding
 from patching_jax.core.classes import to_slots
-from patching_jax.patcher import hearing, intake, ledger, members
+from patching_jax.patcher import intake, ledger, members
 from patching_jax.patcher.events import Tally, event
 from patching_jax.patcher.few_labels import FewLabels
 from patching_jax.patcher.ids import Memory
+from patching_jax.patcher.judge import hearing
 from patching_jax.patcher.ledger import Entries, Fate
 from patching_jax.patcher.state import PatcherState
 
@@ -92,7 +93,7 @@ def _replay(state: PatcherState, rows: Entries, few: FewLabels, ids: Memory) -> 
     classes = tuple(names[(np.arange(len(names)) < state.outputs) | unlabelled])
     few = few.on(few.layer or first[0]) if (few.layer or first[0]) in rows.features else few
     told = tuple(one for one in state.events if one.kind == "shift")
-    new = state._replace(classes=classes, tally=Tally(), events=told).blank(few)
+    new = hearing.routed(state._replace(classes=classes, tally=Tally(), events=told).blank(few))
     starts = np.flatnonzero(np.diff(rows.delivery)) + 1
     for part in map(rows.part, np.split(np.arange(rows.size), starts)):
         before, labels = new, names[part.label].tolist()

@@ -15,12 +15,10 @@ from patching_jax.patcher.candidates import Candidate, Runner
 from patching_jax.patcher.events import Event, Tally
 from patching_jax.patcher.few_labels import FewLabels
 from patching_jax.patcher.ids import Memory
-from patching_jax.patcher.judge import PATCH, TEMPERED, TREES, Ruling
+from patching_jax.patcher.judge.ruling import PATCH, TEMPERED, TREES, Ruling
 from patching_jax.patcher.ledger import Ledger
 from patching_jax.patcher.settings import Settings
-from patching_jax.patcher.weighting import Weighting, spare
-
-_SLIGHT = 0.25
+from patching_jax.patcher.weighting import Weighting
 
 
 class Answers(NamedTuple):
@@ -135,7 +133,7 @@ class PatcherState(NamedTuple):
     @property
     def repairing(self) -> bool:
         """False while the labels are the base's."""
-        return any(self.answering) or self.few.share(len(self.classes), False) > 0
+        return any(self.answering) or self.ruling.routing.share > 0
 
     @property
     def patched(self) -> bool:
@@ -146,7 +144,7 @@ class PatcherState(NamedTuple):
     def answering_layers(self) -> list[str]:
         """The layers that `answers` reads."""
         layers = [self.leader.layer] if self.leader else []
-        return self.few.beside(layers) if self.few.engaged else layers
+        return self.few.beside(layers) if self.ruling.routes else layers
 
     def said(self, encoded: Encoded, members: tuple[bool, bool]) -> list[np.ndarray]:
         """What each member says, `[n, c]`. Those not among `members` repeat the base."""
@@ -162,16 +160,11 @@ class PatcherState(NamedTuple):
         """For at most 1,024 rows, of which the members may have `said` their part already."""
         probs = base = padding.pad_to(encoded.probs, len(self.classes), axis=1)
         if self.patched:
-            probs = self.ruling.probabilities(base, said or self.said(encoded, self.answering))
-            if self.few.engaged:
-                probs = self.few.answer(encoded, probs, any(self.answering))
-            probs = self.spared(probs, base)
+            said = said or self.said(encoded, self.answering)
+            few = self.few.said(encoded, len(self.classes)) if self.ruling.routes else None
+            probs = self.ruling.probabilities(base, said, few)
         own = encoded.labels
         return Answers(probs, self.labels(probs, own), base, self.base_labels(base, own))
-
-    def spared(self, probs: Any, base: Any) -> Any:
-        """`probs` `[n, c]`, in which a patch does not yet overrule the `base` on a heavy class."""
-        return spare(probs, base, self.weighting.spared(self.classes)) if self.repairing else probs
 
     def labels(self, probs: Any, own: Any) -> Any:
         """The slots `[n]` for its `probs` `[n, c]`, given the base's `own`; in NumPy or JAX."""
@@ -179,9 +172,6 @@ class PatcherState(NamedTuple):
             return self.base_labels(probs, own)
         if self.own_threshold is not None:
             return from_threshold(probs, self.own_threshold, 1)
-        # The ruling's gains suit the pool. The patch for few labels leans to even shares by itself.
-        if self.few.share(len(self.classes), any(self.answering)) > _SLIGHT:
-            return probs.argmax(1)
         return self.ruling.labels(probs, own)
 
     def base_labels(self, probs: Any, own: Any) -> Any:

@@ -11,11 +11,12 @@ from patching_jax.bases.protocol import FEATURES, Base
 from patching_jax.core import padding
 from patching_jax.core.classes import MAX_CLASSES, Label, to_slots
 from patching_jax.core.validation import Rows
-from patching_jax.patcher import hearing, intake, ledger, members, observing, revising, weighting
+from patching_jax.patcher import intake, ledger, members, observing, revising, weighting
 from patching_jax.patcher.candidates import UPDATE_ROWS
 from patching_jax.patcher.delivery import Delivery
 from patching_jax.patcher.events import Event
 from patching_jax.patcher.few_labels import CELLS
+from patching_jax.patcher.judge import hearing
 from patching_jax.patcher.ledger import Entries, Fate
 from patching_jax.patcher.moved_columns import cells
 from patching_jax.patcher.state import Answers, PatcherState
@@ -45,7 +46,7 @@ class Receipt(NamedTuple):
 def answer(state: PatcherState, base: Base, rows: Rows) -> Iterator[tuple[slice, Answers]]:
     """The answers for `rows`, a piece at a time."""
     layers, most = state.answering_layers, UPDATE_ROWS
-    if not (state.repairing or state.few.engaged):  # The base is faster on long pieces.
+    if not (state.repairing or state.ruling.routes):  # The base is faster on long pieces.
         layers, most = [], max(_BASE_ANSWERS // (state.outputs or MAX_CLASSES), most)
     for piece, _, encoded in _encoded(base, rows, layers, most):
         yield piece, state.named(encoded, base.threshold).answers(encoded)

@@ -2,9 +2,8 @@
 
 import numbers
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias
 
-import jax
 import numpy as np
 
 from patching_jax.core import padding
@@ -12,7 +11,6 @@ from patching_jax.core.classes import Label, check_classes, to_slots
 from patching_jax.core.errors import InputError
 
 ClassWeight: TypeAlias = str | dict[Label, float] | None
-_Array = TypeVar("_Array", np.ndarray, jax.Array)
 
 _LARGEST = 1e100
 _HALF_LIFE = 4096  # Rows.
@@ -64,17 +62,6 @@ class Weighting(NamedTuple):
             return np.zeros(len(classes), bool)
         heavy = self.factors(classes) * self.totals.sum() / self.rows > 1.5
         return heavy & (padding.pad_to(self.labels, len(classes)) < _ENOUGH_LABELS)
-
-
-def spare(probs: _Array, base_probs: _Array, spared: np.ndarray) -> _Array:
-    """`probs` `[n, c]`, in which the classes `spared` `[c]` keep at least their `base_probs`."""
-    if not spared.any():
-        return probs
-    reserved = base_probs * spared
-    # What is not reserved is shared out in proportion to what each class still lacks.
-    lacking = (probs - reserved).clip(0) + np.float32(1e-12)
-    rest = (1 - reserved.sum(1, keepdims=True)).clip(0)
-    return reserved + rest * lacking / lacking.sum(1, keepdims=True)
 
 
 def are_weights(values: np.ndarray) -> np.ndarray:

@@ -27,8 +27,6 @@ from patching_jax.export.summary import Exported
 from patching_jax.methods import FOR_PATCHER
 from patching_jax.patcher import (
     delivery,
-    hearing,
-    judge,
     ledger,
     observing,
     querying,
@@ -41,6 +39,7 @@ from patching_jax.patcher import file as patcher_file
 from patching_jax.patcher import ids as row_ids
 from patching_jax.patcher.candidates import Runner
 from patching_jax.patcher.events import Event, Status
+from patching_jax.patcher.judge import hearing
 from patching_jax.patcher.state import Answers, PatcherState
 from patching_jax.patcher.step import Receipt
 from patching_jax.shell import doubts
@@ -184,11 +183,9 @@ class Patcher(ClassifierMixin, BaseEstimator):
     def status(self) -> Status:
         """The accuracy beside the base's, who answers, and the labels that were not learned."""
         state = self._state
-        if state.few.engaged:
-            concurrency.refuse_fork()
         leader, tally = state.leader, state.tally
         place = (leader.concept, leader.layer) if leader else (0, self._base.layer)
-        shares = dict(zip(judge.MEMBERS, state.ruling.shares, strict=True))
+        shares = state.ruling.by_member()
         held = int(ledger.unlearned(state.ledger.column("fate")).sum())
         return Status(
             tally.rows, *tally.accuracies(), state.patched, *place, shares, held, tally.left_out
@@ -355,7 +352,7 @@ class Patcher(ClassifierMixin, BaseEstimator):
         def encoded(indices: np.ndarray) -> encoding.Encoded:
             return encoding.encode(self._base, encoding.take(rows, indices), [layer])
 
-        if state.few.can_choose(budget, len(state.classes), any(state.answering)):
+        if state.few.can_choose(budget, len(state.classes)):
             picks = observing.query(state, self._base, rows, budget)
         else:
             # After a drift the base is confidently wrong, so only a patch's doubt counts.
@@ -509,7 +506,7 @@ class Patcher(ClassifierMixin, BaseEstimator):
 
     def _rows(self, state: PatcherState, x: Any) -> Rows:
         """`x` for an answer from `state`. That is immutable, so a reader needs no lock."""
-        if state.answering[0] or state.few.engaged or self._base.compiled:
+        if state.answering[0] or state.ruling.routes or self._base.compiled:
             concurrency.refuse_fork()
         return validation.check_rows(x, state.layout)[0]
 

@@ -15,7 +15,7 @@ from patching_jax.core.validation import check_rows
 from patching_jax.files import one_hot
 from patching_jax.files.gaps import Gaps
 from patching_jax.patcher.candidates import Candidate
-from patching_jax.patcher.judge import PATCH
+from patching_jax.patcher.judge.ruling import PATCH
 from tests import zoo
 
 onnx = pytest.importorskip("onnx", reason="needs the extra onnx")

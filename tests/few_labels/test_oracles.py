@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 from scipy.stats import mannwhitneyu
 from sklearn.kernel_ridge import KernelRidge
 
-from patching_jax.few_labels import acquisition, alarm, gate, geometry, patch, router
+from patching_jax.few_labels import acquisition, alarm, geometry, patch, router
 from patching_jax.few_labels.state import BLOCK, NO_LABEL, Queue, fold
 
 pytestmark = pytest.mark.slow
@@ -143,54 +143,3 @@ def test_each_pick_leaves_the_least_variance():
         expected.append(min(free, key=lambda row: left([*expected, row])))
     given = (values.astype("f") for values in (gram, importance, allowed))
     assert jax.jit(acquisition.choose)(*given, 5)[:5].tolist() == expected
-
-
-def verdict(
-    base_right,
-    patch_right,
-    *,
-    depth=router.NEW,
-    learner=None,
-    trusted=False,
-    repeats=False,
-    changed=-1,
-):
-    """The verdict on 20 rows of class 0, of which the base and the patch get so many right."""
-    base, own = (np.eye(4, dtype="f")[1 - (np.arange(20) < n)] for n in (base_right, patch_right))
-    record = gate.Record(
-        np.zeros(20, np.int32),
-        base,
-        0.5 * own,
-        base[:, 0] if learner is None else np.full(20, learner, "f"),
-        np.full(20, learner is not None),
-        np.arange(20) == changed,
-        (np.arange(20) >= 19 * repeats).astype("f"),
-        np.full(20, depth, np.int32),
-    )
-    return jax.jit(gate.judge)(record, ACTIVE, learner is not None, False, trusted, 0.05)
-
-
-def test_labels_decide_who_answers():
-    assert verdict(5, 15).share == 1
-    assert verdict(15, 15).share == 0
-    assert verdict(5, 20, repeats=True).share == 0
-    assert verdict(15, 15, trusted=True).share == 1
-    assert verdict(19, 10, trusted=True).share == 0
-    assert verdict(0, 10, learner=0.99).share < 0.25 < 0.75 < verdict(0, 20, learner=0.4).share
-
-
-def test_a_change_that_the_learner_finds_voids_its_earlier_answers():
-    shares = [verdict(0, 20, learner=said, changed=19).share for said in (0.01, 0.99)]
-    assert shares[0] == shares[1] < verdict(0, 20, learner=0.01, changed=9).share
-
-
-def test_old_rows_leave_the_base_only_if_their_own_labels_say_so():
-    assert verdict(0, 20, depth=router.CORE).drifted == router.CORE
-    assert verdict(16, 20, depth=router.CORE, learner=0.99).drifted == router.CORE
-    assert verdict(19, 20, depth=router.CORE, learner=0.8).drifted == router.NEW
-    assert verdict(0, 20, learner=0.99).drifted == router.NEW
-
-
-def test_new_rows_that_stray_among_the_old_do_not_take_the_core_from_the_base():
-    strays = np.repeat([router.NEW, router.OUTSIDE, router.FRINGE, router.CORE], [14, 2, 3, 1])
-    assert verdict(0, 20, depth=strays, learner=0.99).drifted == router.FRINGE

@@ -206,3 +206,10 @@ def test_columns_of_text_and_gaps_are_named():
     old, names = table(["Ayr", "Bude"], 0), ["size", "town", "age"]
     assert moved_columns.most(old, table(["Ayr", "Bude"], 0), names) == []
     assert moved_columns.most(old, table(["Ayr"], 0.9), names) == ["age", "town"]
+
+
+def test_the_status_names_the_patch_for_few_labels_when_that_answers(referred, shifted):
+    patcher = referred().observe(shifted(300, 1)[0])
+    assert patcher.status().shares["few_labels"] == 0
+    assert patcher.configure(trust_unlabelled=True).status().shares["few_labels"] == 1
+    assert patcher.status().shares["base"] == 0

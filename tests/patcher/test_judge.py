@@ -5,8 +5,10 @@ from scipy.special import softmax
 from sklearn.metrics import balanced_accuracy_score
 
 from patching_jax.bases.encoding import Encoded
-from patching_jax.patcher import judge, ledger
-from patching_jax.patcher.judge import Hearing, Ruling
+from patching_jax.patcher import admission, ledger
+from patching_jax.patcher.judge import shares
+from patching_jax.patcher.judge.ruling import PATCH, PATCH_ALONE, Ruling
+from patching_jax.patcher.judge.shares import Hearing
 
 BOTH = (True, True)
 
@@ -31,27 +33,27 @@ def test_the_shares_are_those_that_a_general_optimiser_finds(seed):
     random = np.random.default_rng(seed)
     likelihoods, weights = random.random((3, 200)) ** 4 + 1e-4, random.random(200)
     best = minimize(lambda z: -weights @ np.log(softmax(z) @ likelihoods), np.zeros(3))
-    found = judge._shares(likelihoods, weights, np.zeros(3))
+    found = shares._shares(likelihoods, weights, np.zeros(3))
     np.testing.assert_allclose(found, softmax(best.x), atol=1e-3)
 
 
 def test_a_member_that_is_no_better_does_not_take_over():
     y, logits, best = world(2000)
     noisy = softmax(logits + np.random.default_rng(1).normal(size=logits.shape), 1)
-    assert judge.rule(Ruling(), hearing(y, best, noisy, noisy), BOTH) == Ruling()
+    assert shares.rule(Ruling(), hearing(y, best, noisy, noisy), BOTH) == Ruling()
 
 
 def test_an_overconfident_base_gets_its_temperature_and_no_patch():
     y, logits, best = world(2000)
     sure = softmax(2 * logits, 1)
-    assert judge.rule(Ruling(), hearing(y, sure, best, best), BOTH) == Ruling((0, 1, 0, 0), 0.5)
+    assert shares.rule(Ruling(), hearing(y, sure, best, best), BOTH) == Ruling((0, 1, 0, 0), 0.5)
 
 
 def test_the_member_that_is_right_answers_and_one_that_is_silent_cannot():
     y, _, best = world(500)
     heard = hearing(y, best[:, ::-1], best, best[:, ::-1])
-    assert judge.rule(Ruling(), heard, BOTH).shares[judge.PATCH] > 0.85
-    assert not judge.rule(Ruling(), heard, (False, False)).patched
+    assert shares.rule(Ruling(), heard, BOTH).shares[PATCH] > 0.85
+    assert not shares.rule(Ruling(), heard, (False, False)).patched
 
 
 def test_labels_keep_the_balance_of_a_base_that_weighs_a_rare_class():
@@ -60,7 +62,7 @@ def test_labels_keep_the_balance_of_a_base_that_weighs_a_rare_class():
         return y, softmax(logits, 1), best
 
     y, base, best = drawn(0)
-    ruling = judge.balanced(judge.PATCH_ALONE, hearing(y, base, best, best))
+    ruling = shares.balanced(PATCH_ALONE, hearing(y, base, best, best))
     y, base, best = drawn(1)
     kept, plain, wanted = (
         balanced_accuracy_score(y, labels)
@@ -73,12 +75,12 @@ def test_evidence_fades_by_time_and_leaves_out_copies():
     y, _, best = world(4)
     columns = {"number": range(4), "time": [3, 4, 1, 5], "late": [0, 0, 1, 0], "copy": [0, 0, 0, 1]}
     rows = ledger.entries(Encoded({"x": np.float32(best)}, np.float32(best)), label=y, **columns)
-    heard = judge.hear(ledger.Ledger().add(rows), 0, 2)
+    heard = shares.hear(ledger.Ledger().add(rows), 0, 2)
     np.testing.assert_allclose(heard.weights, [2 ** (-1 / 400), 1, 2 ** (-2 / 400) / 4], 1e-6)
 
 
 def test_a_breakdown_is_dated_and_chance_is_none():
     random = np.random.default_rng(0)
     before, calm, broken = (random.random(200) < rate for rate in (0.1, 0.1, 0.8))
-    assert judge.breakdown(before, calm) is None
-    assert judge.breakdown(before, np.concatenate([calm, broken])) == pytest.approx(200, abs=5)
+    assert admission.breakdown(before, calm) is None
+    assert admission.breakdown(before, np.concatenate([calm, broken])) == pytest.approx(200, abs=5)

@@ -11,8 +11,9 @@ from scipy.special import softmax
 from sklearn.utils.class_weight import compute_sample_weight
 
 import patching_jax as pj
-from patching_jax.patcher import ordering, weighting
+from patching_jax.patcher import ordering
 from patching_jax.patcher.candidates import Runner
+from patching_jax.patcher.judge.ruling import spare
 
 pytestmark = pytest.mark.slow
 
@@ -127,7 +128,7 @@ def test_a_balanced_detector_of_a_rare_class_keeps_its_recall(class_weight):
 
 def test_a_spared_class_keeps_the_bases_probability():
     probs, base = np.float32([[0.9, 0.1, 0], [0.2, 0.1, 0.7]]), np.float32([[0.1, 0.3, 0.6]] * 2)
-    spared = weighting.spare(probs, base, np.array([False, False, True]))
+    spared = spare(probs, base, np.array([False, False, True]))
     np.testing.assert_allclose(spared, [[0.36, 0.04, 0.6], [0.2, 0.1, 0.7]], atol=1e-6)
 
 

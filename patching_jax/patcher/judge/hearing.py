@@ -5,7 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from patching_jax.core import padding
-from patching_jax.patcher import judge, members, ordering
+from patching_jax.patcher import admission, members, ordering
+from patching_jax.patcher.judge import routing, shares
+from patching_jax.patcher.judge.ruling import PATCH_ALONE, Routing, Ruling
 from patching_jax.patcher.ledger import Entries
 from patching_jax.patcher.state import Answers, PatcherState
 from patching_jax.verdict.evidence import Evidence, Said
@@ -35,7 +37,7 @@ class Record(NamedTuple):
 def conclude(before: PatcherState, state: PatcherState) -> PatcherState:
     """`state`, whose members have learned all that came since `before`, with a new ruling."""
     if state.runner.method != "auto":  # The paper's methods take a drift for granted.
-        return state._replace(ruling=judge.PATCH_ALONE)
+        return state._replace(ruling=PATCH_ALONE)
     changes = [e for e in state.events[len(before.events) :] if e.kind in ("drift", "return")]
     state = members.grow_trees(state, state.tally.rows - before.tally.rows)
     if changes and changes[-1].kind == "return" and not state.speaking[0]:
@@ -52,7 +54,18 @@ def conclude(before: PatcherState, state: PatcherState) -> PatcherState:
     if rehearsed is None or before.repairing or not state.ruling.patched:
         return state
     # No patch was served, so the rehearsal is all that tells of this one.
-    return answered(state, rehearsed, state, again=False)
+    return answered(state, rehearsed, routed(state), again=False)
+
+
+def routed(state: PatcherState) -> PatcherState:
+    """`state` with the rest of its ruling, which follows from what the members hold now."""
+    few, found = state.few, Routing()
+    if few.engaged:
+        found = routing.rule(few.record(len(state.classes)), any(state.answering), few.trust)
+    repairing = any(state.answering) or found.share > 0
+    spared = state.weighting.spared(state.classes) & repairing
+    ruling = state.ruling._replace(routing=found, spared=tuple(spared.tolist()))
+    return state._replace(ruling=ruling)
 
 
 def heard(
@@ -109,13 +122,13 @@ def were_wrong(state: PatcherState, before: int) -> np.ndarray:
 
 
 def _ruled(state: PatcherState) -> PatcherState:
-    found = judge.hear(state.ledger, state.since, len(state.classes))
+    found = shares.hear(state.ledger, state.since, len(state.classes))
     if found is None:
         return state
-    ruling = judge.rule(state.ruling, found, state.speaking)
+    ruling = shares.rule(state.ruling, found, state.speaking)
     # With weights on its classes, the user has chosen the balance.
     if ruling.patched and state.weighting.class_weight is None:
-        ruling = judge.balanced(ruling, found)
+        ruling = shares.balanced(ruling, found)
     return state._replace(ruling=ruling)
 
 
@@ -132,7 +145,7 @@ def _rehearse(
     if len(places) < _SHORT_DELIVERY or not any(state.speaking):
         return state, None
     label, answer = (state.ledger.column(name)[places[order]] for name in ("label", "answer"))
-    found = judge.breakdown(were_wrong(state, first), label != answer)
+    found = admission.breakdown(were_wrong(state, first), label != answer)
     start, idle = found or 0, not before.ruling.patched
     since = len(order) - start
     half = start + max(since // 2, *(rows for rows in (0, *_LEAST_TAUGHT) if 5 * rows <= 4 * since))
@@ -160,5 +173,5 @@ def _rehearse(
         ledger = ledger.change(rest[piece], said=np.stack(said, 1))
     ledger = ledger.change(np.sort(places[order[start:half]]), heard=False)
     if lasting or new_class:
-        state = state._replace(since=int(rows.number[start:].min()), ruling=judge.Ruling())
+        state = state._replace(since=int(rows.number[start:].min()), ruling=Ruling())
     return state._replace(ledger=ledger), rest

@@ -1,0 +1,1 @@
+"""The one place that decides who answers. Members only learn and speak."""
