@@ -12,8 +12,8 @@ from patching_jax.core import padding, validation
 from patching_jax.core.classes import check_labels, read_labels, to_slots
 from patching_jax.core.errors import InputError
 from patching_jax.core.validation import Rows
-from patching_jax.few_labels.state import NO_LABEL, POOL_ROWS, REFERENCE_ROWS
-from patching_jax.patcher import ids, querying
+from patching_jax.few_labels.state import NO_LABEL, REFERENCE_ROWS
+from patching_jax.patcher import ids
 from patching_jax.patcher.few_labels import LEAST_REFERENCE, FewLabels
 from patching_jax.patcher.judge import hearing
 from patching_jax.patcher.state import PatcherState
@@ -73,30 +73,10 @@ def absorb(state: PatcherState, rows: Rows, encoded: Encoded, keys: np.ndarray) 
     return _knowing(state, keys)._replace(few=few.settled()).noting(*events)
 
 
-def typical(state: PatcherState, base: Base, rows: Rows, count: int) -> np.ndarray:
-    """The indices of at most `count` of the `rows` that stand for what the reference lacks."""
-    encoded = encoding.encode(base, rows, state.few.beside([]))
-    scores = state.few.novelty(encoded)
-    newest = np.argsort(-scores, kind="stable")[: max(len(scores) // 2, count)]
-    features, weights = encoded.features[str(state.few.layer)][newest], np.ones(len(newest))
-    return newest[querying.cover(features, weights, min(count, len(newest)))]
-
-
-def query(state: PatcherState, base: Base, rows: Rows, budget: int) -> np.ndarray:
-    """The indices `[budget]` of the rows that teach the patch for few labels most."""
-    # Of many rows, a sample is on offer: another one after every label.
-    random = np.random.default_rng([state.runner.seed, state.tally.rows])
-    offered = np.sort(random.permutation(rows.shape[0])[:POOL_ROWS])
-    encoded = encoding.encode(base, encoding.take(rows, offered), state.few.beside([]))
-    return offered[state.few.choose(encoded, budget, len(state.classes))]
-
-
 def _knowing(state: PatcherState, keys: np.ndarray) -> PatcherState:
     keys = np.unique(keys[keys > 0])
     return state._replace(observed_ids=state.observed_ids.add(keys, np.zeros(len(keys), int)))
 
 
 def _reading(state: PatcherState, base: Base, rows: Rows) -> FewLabels:
-    if state.few.layer:
-        return state.few
-    return state.few.on(state.leader.layer if state.leader else encoding.candidates(base, rows)[0])
+    return state.few if state.few.layer else state.few.on(state.layer(base, rows))

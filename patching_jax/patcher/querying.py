@@ -1,13 +1,53 @@
-"""Which rows to label: those that together stand for the most doubt."""
+"""Which rows to show a person: those that stand for the most doubt, or for what is new."""
 
 from collections.abc import Callable
+from itertools import compress
 
 import numpy as np
+
+from patching_jax.bases import encoding
+from patching_jax.bases.protocol import Base
+from patching_jax.core.validation import Rows
+from patching_jax.few_labels.state import POOL_ROWS
+from patching_jax.patcher.state import PatcherState
+from patching_jax.patcher.step import encoded_pieces
 
 _POOL_FACTOR = 10
 _LEAST_POOL = 2048
 _GROUP_PICKS = 256
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
+
+
+def query(state: PatcherState, base: Base, rows: Rows, budget: int) -> np.ndarray:
+    """The indices `[budget]` of the `rows` most worth a label, the best first."""
+    count, classes = rows.shape[0], len(state.classes)
+    if state.few.can_choose(budget, classes):
+        # Of many rows, a sample is on offer: another one after every label.
+        random = np.random.default_rng([state.runner.seed, state.tally.rows])
+        offered = np.sort(random.permutation(count)[:POOL_ROWS])
+        encoded = encoding.encode(base, encoding.take(rows, offered), state.few.beside([]))
+        return offered[state.few.choose(encoded, budget, classes)]
+    weights, layer = np.ones(count, np.float32), state.layer(base, rows)
+    # After a drift the base is confidently wrong, so only the doubt of those that learn counts.
+    if state.repairing:
+        for piece, _, encoded in encoded_pieces(base, rows, state.answering_layers):
+            said = state.said(encoded, state.answering)
+            heard = [state.answers(encoded, said).probs, *compress(said, state.answering)]
+            weights[piece] = np.max([doubt(probs) for probs in heard], 0)
+    return choose(
+        weights,
+        lambda some: encoding.encode(base, encoding.take(rows, some), [layer]).features[layer],
+        budget,
+    )
+
+
+def typical(state: PatcherState, base: Base, rows: Rows, count: int) -> np.ndarray:
+    """The indices of at most `count` of the `rows` that stand for what the reference lacks."""
+    encoded = encoding.encode(base, rows, state.few.beside([]))
+    scores = state.few.novelty(encoded)
+    newest = np.argsort(-scores, kind="stable")[: max(len(scores) // 2, count)]
+    features, weights = encoded.features[str(state.few.layer)][newest], np.ones(len(newest))
+    return newest[cover(features, weights, min(count, len(newest)))]
 
 
 def doubt(probs: np.ndarray) -> np.ndarray:

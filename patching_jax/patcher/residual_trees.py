@@ -6,6 +6,7 @@ those, in NumPy or JAX.
 Shapes: `n` rows, `d` features, `c` classes, `t` trees, `k` nodes of all trees.
 """
 
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ _ROUNDS, _MOST_TREES, _PATIENCE = 75, 600, 5
 _TRUST = 0.7  # A stale base is overconfident.
 _FLOOR = 1e-4
 _FOLDS = 5  # One tells when to stop.
+_SAMPLE = 4000  # About so many rows teach a model, so its cost stops growing with the ledger.
 _HALF_LIFE, _LEAST_HALF_LIFE = 0.5, 200  # As a share of the rows, and in rows.
 _SETTINGS = {
     "learning_rate": 0.16,
@@ -58,10 +60,10 @@ def predict(forest: Forest, features: Any, base_probs: Any) -> Any:
     xp = features.__array_namespace__()
     roots, columns, thresholds, children, values = map(xp.asarray, forest)
     x, logits = _inputs(features, base_probs[:, : max(roots.shape[1], 2)])
-    rows = xp.arange(len(x), dtype=np.int32)[:, None]
+    cells, starts = x.reshape(-1), xp.arange(len(x), dtype=np.int32)[:, None] * x.shape[1]
     node = xp.broadcast_to(roots.reshape(-1), (len(x), roots.size))
     for _ in range(_DEPTH):
-        node = children[2 * node + (x[rows, columns[node]] > thresholds[node])]
+        node = children[2 * node + (cells[starts + columns[node]] > thresholds[node])]
     steps = values[node].reshape(len(x), *roots.shape).sum(1)
     logits += xp.pad(steps, ((0, 0), (logits.shape[1] - steps.shape[1], 0)))
     odds = xp.exp(logits - logits.max(1, keepdims=True))
@@ -80,20 +82,25 @@ def fit(
     task: dict[str, Any] = {"objective": "multiclass", "num_class": classes}
     if classes == 2:
         task, logits = {"objective": "binary"}, logits[:, 1] - logits[:, 0]
-    folds = np.random.default_rng(seed).permutation(rows) % _FOLDS
-    trees = []
+    # Heavy rows and rare classes are drawn more often, and then weigh that much less.
+    odds = weights / np.sqrt(np.bincount(labels, weights)[labels] + 1e-30)
+    least = 1 if rows <= _SAMPLE else _SAMPLE / rows / 8
+    chances = np.clip(_SAMPLE * odds / odds.sum(), least, 1)
+    weights, random = weights / chances, np.random.default_rng(seed)
+    folds, models = random.permutation(rows) % _FOLDS, ""
     # Best splits follow a sharp boundary, and random ones a noisy. Their mean beats each.
     for fold, extra_trees in enumerate((False, True)):
+        drawn = random.random(rows) < chances
         train, check = (
             lightgbm.Dataset(x[part], labels[part], weight=weights[part], init_score=logits[part])
-            for part in (folds != fold, folds == fold)
+            for part in (drawn & (folds != fold), drawn & (folds == fold))
         )
         settings = {**_SETTINGS, **task, "seed": seed, "extra_trees": extra_trees}
         stopping: Any = [lightgbm.early_stopping(_PATIENCE, verbose=False)]
         rounds = min(_ROUNDS, _MOST_TREES // classes)
         booster = lightgbm.train(settings, train, rounds, [check], callbacks=stopping)
-        trees += [tree["tree_structure"] for tree in booster.dump_model()["tree_info"]]
-    forest = _flattened(trees, classes)
+        models += booster.model_to_string()
+    forest = _parsed(models, classes)
     return forest._replace(values=forest.values / 2)
 
 
@@ -103,16 +110,25 @@ def _inputs(features: Any, base_probs: Any) -> tuple[Any, Any]:
     return xp.concatenate([features, base_probs], 1), _TRUST * xp.log(base_probs + _FLOOR)
 
 
-def _flattened(trees: list[dict[str, Any]], classes: int) -> Forest:
-    nodes, children = list(trees), []
-    for place, node in enumerate(nodes):  # It grows as it is read.
-        below = [node[side] for side in ("left_child", "right_child") if side in node]
-        children += [len(nodes), len(nodes) + 1] if below else [place, place]
-        nodes += below
+def _parsed(models: str, classes: int) -> Forest:
+    """From LightGBM's text, where a child `~k` is its tree's leaf `k`. Leaves go after splits."""
+
+    def field(name: str, dtype: type) -> list[np.ndarray]:
+        return [np.array(one.split(), dtype) for one in re.findall(f"(?m)^{name}=(.*)", models)]
+
+    columns, leaves = field("split_feature", np.int32), field("leaf_value", np.float32)
+    splits, ends = np.array([len(one) for one in columns]), np.array([len(one) for one in leaves])
+    first_split, first_leaf = np.cumsum(splits) - splits, splits.sum() + np.cumsum(ends) - ends
+    sides = np.stack([np.concatenate(field(f"{side}_child", int)) for side in ("left", "right")])
+    below = np.where(
+        sides < 0, first_leaf.repeat(splits) + ~sides, first_split.repeat(splits) + sides
+    )
+    own = (splits.sum() + np.arange(ends.sum())).repeat(2)
+    roots = np.where(splits > 0, first_split, first_leaf).astype(np.int32)
     return Forest(
-        np.arange(len(trees), dtype=np.int32).reshape(-1, 1 if classes == 2 else classes),
-        np.array([node.get("split_feature", 0) for node in nodes], np.int32),
-        np.array([node.get("threshold", 0) for node in nodes], np.float32),
-        np.array(children, np.int32),
-        np.array([node.get("leaf_value", 0) for node in nodes], np.float32),
+        roots.reshape(-1, 1 if classes == 2 else classes),
+        np.pad(np.concatenate(columns), (0, ends.sum())),
+        np.pad(np.concatenate(field("threshold", np.float32)), (0, ends.sum())),
+        np.concatenate([below.T.ravel(), own]).astype(np.int32),
+        np.pad(np.concatenate(leaves), (splits.sum(), 0)),
     )

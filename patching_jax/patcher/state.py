@@ -4,11 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from patching_jax.bases import encoding
 from patching_jax.bases.encoding import Encoded
+from patching_jax.bases.protocol import Base
 from patching_jax.core import padding
 from patching_jax.core.classes import Label
 from patching_jax.core.errors import InputError
-from patching_jax.core.validation import Layout
+from patching_jax.core.validation import Layout, Rows
 from patching_jax.patcher import residual_trees
 from patching_jax.patcher.admission import Suspicion
 from patching_jax.patcher.candidates import Candidate, Runner
@@ -145,6 +147,10 @@ class PatcherState(NamedTuple):
         """The layers that `answers` reads."""
         layers = [self.leader.layer] if self.leader else []
         return self.few.beside(layers) if self.ruling.routes else layers
+
+    def layer(self, base: Base, rows: Rows) -> str:
+        """The leader's layer, or before there is one the first that the base offers for `rows`."""
+        return self.leader.layer if self.leader else encoding.candidates(base, rows)[0]
 
     def said(self, encoded: Encoded, members: tuple[bool, bool]) -> list[np.ndarray]:
         """What each member says, `[n, c]`. Those not among `members` repeat the base."""

@@ -48,7 +48,7 @@ def answer(state: PatcherState, base: Base, rows: Rows) -> Iterator[tuple[slice,
     layers, most = state.answering_layers, UPDATE_ROWS
     if not (state.repairing or state.ruling.routes):  # The base is faster on long pieces.
         layers, most = [], max(_BASE_ANSWERS // (state.outputs or MAX_CLASSES), most)
-    for piece, _, encoded in _encoded(base, rows, layers, most):
+    for piece, _, encoded in encoded_pieces(base, rows, layers, most):
         yield piece, state.named(encoded, base.threshold).answers(encoded)
 
 
@@ -90,7 +90,9 @@ def step(
     answers: list[Answers] = []
     gathered: list[Entries] = []
     taken = 0
-    for piece, table, encoded in _encoded(base, rows, intake.layers(state, layers, listening)):
+    for piece, table, encoded in encoded_pieces(
+        base, rows, intake.layers(state, layers, listening)
+    ):
         before = before.named(encoded, base.threshold)
         if not piece.start:
             state = _prepared(state.named(encoded, base.threshold), delivered, announced)
@@ -157,9 +159,10 @@ def _entries(
     return rows._replace(features=rows.features | shown)
 
 
-def _encoded(
+def encoded_pieces(
     base: Base, rows: Rows, layers: Sequence[str], most: int = UPDATE_ROWS
 ) -> Iterator[tuple[slice, Rows, Encoded]]:
+    """Each piece of the `rows`, its rows, and what the base makes of them."""
     for piece in padding.pieces(rows.shape[0], most):
         part = rows if rows.shape[0] <= most else encoding.take(rows, piece)
         yield piece, part, encoding.encode(base, part, layers, piece.start)

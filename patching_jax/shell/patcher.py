@@ -337,7 +337,7 @@ class Patcher(ClassifierMixin, BaseEstimator):
     def typical(self, x: Any, count: int) -> np.ndarray:
         """The indices of at most `count` of 64 observed rows that show what the reference lacks."""
         state = self._state
-        return observing.typical(state, self._base, self._rows(state, x), count)
+        return querying.typical(state, self._base, self._rows(state, x), count)
 
     def query(self, x: Any, budget: int) -> np.ndarray:
         """The indices of the `budget` rows most worth labelling, the best first."""
@@ -347,20 +347,12 @@ class Patcher(ClassifierMixin, BaseEstimator):
         budget = validation.check_budget(budget, rows.shape[0])
         if budget == 0:
             return np.zeros(0, np.intp)
-        layer = state.leader.layer if state.leader else encoding.candidates(self._base, rows)[0]
-
-        def encoded(indices: np.ndarray) -> encoding.Encoded:
-            return encoding.encode(self._base, encoding.take(rows, indices), [layer])
-
-        if state.few.can_choose(budget, len(state.classes)):
-            picks = observing.query(state, self._base, rows, budget)
-        else:
-            # After a drift the base is confidently wrong, so only a patch's doubt counts.
-            weights = np.ones(rows.shape[0], np.float32)
-            if state.repairing:
-                weights = self._gather(state, rows, lambda answers: querying.doubt(answers.probs))
-            picks = querying.choose(weights, lambda some: encoded(some).features[layer], budget)
-        asked = ledger.digest(encoded(picks[:_REMEMBERED_PICKS]))
+        picks = querying.query(state, self._base, rows, budget)
+        picked, layer = (
+            encoding.take(rows, picks[:_REMEMBERED_PICKS]),
+            state.layer(self._base, rows),
+        )
+        asked = ledger.digest(encoding.encode(self._base, picked, [layer]))
         self._asked = np.concatenate([self._asked, asked])[-_REMEMBERED_PICKS:]
         return picks
 

@@ -43,9 +43,10 @@ def test_the_end_of_a_long_sorted_table_is_not_overlooked():
     assert sorted(groups[picks]) == [0, 1, 2]
 
 
-def test_a_patch_asks_about_the_rows_that_it_doubts(blobs):
-    patcher = Patcher(blobs.base(), blobs.names, "ridge").partial_fit(*blobs.drifted(400, 0))
-    x, _ = blobs.drifted(200, 1)
+@pytest.mark.parametrize("method, seed", [("auto", 0), ("auto", 12), ("ridge", 0)])
+def test_a_patch_asks_about_the_rows_that_it_doubts(blobs, method, seed):
+    patcher = Patcher(blobs.base(), blobs.names, method).partial_fit(*blobs.drifted(400, seed))
+    x, _ = blobs.drifted(200, seed + 1)
     x[[17, 101], :3] = [[1.5, 1.5, 0], [0, 1.5, 1.5]]  # Halfway between two classes.
     x[[17, 101], 3:] = 0
     assert {17, 101} <= set(patcher.query(x, 5))

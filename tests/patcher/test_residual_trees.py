@@ -26,3 +26,13 @@ def test_the_arrays_answer_as_lightgbm_does_in_numpy_and_in_jax(classes, monkeyp
         jax.jit(residual_trees.predict)(forest, x, base), found[:, :-1], atol=1e-5
     )
     assert np.mean(found.argmax(1)[500:] == y[500:]) > 0.85
+
+
+def test_a_sample_of_a_long_ledger_keeps_the_shares_of_rare_classes_and_heavy_rows():
+    rows, even = np.arange(40_000), np.full((40_000, 2), 0.5, "f")
+    x, rare = np.float32(rows % 2)[:, None], (rows % 20 == 0).astype(int)  # A tenth where x is 0.
+    for weights, share in ((np.ones(40_000), 0.1), (1 + 5.0 * rare, 0.4)):
+        forest = residual_trees.fit(x, even, rare, weights, seed=0)
+        assert abs(residual_trees.predict(forest, x[:1], even[:1])[0, 1] - share) < 0.04
+    weights[0] = 1e30
+    assert np.isfinite(residual_trees.fit(x, even, rare, weights, seed=0).values).all()
