@@ -32,7 +32,7 @@ def query(state: PatcherState, base: Base, rows: Rows, budget: int) -> np.ndarra
     if state.repairing:
         for piece, _, encoded in encoded_pieces(base, rows, state.answering_layers):
             said = state.said(encoded, state.answering)
-            heard = [state.answers(encoded, said).probs, *compress(said, state.answering)]
+            heard = list(compress(said, state.answering)) or [state.answers(encoded).probs]
             weights[piece] = np.max([doubt(probs) for probs in heard], 0)
     return choose(
         weights,
