@@ -56,7 +56,7 @@ def arrange(
     when = None if time is None else times.check_times(time, count)
     if when:
         order = order[np.argsort(when.values[order], kind="stable")]
-        when = when._replace(values=when.values[order])
+        when = when.take(order)
     labels = [labels[row] for row in order]
     found = to_slots(labels, known)[1][len(known) :]
     truth, classes = to_slots(labels, [*known, *sorted(found)])
@@ -70,7 +70,9 @@ def cut(history: History, first: int, periods: Any) -> dict[int, slice]:
     """The rows from `first` on, by the number of their period. One without rows has no entry."""
     count = len(history.truth) - first
     if isinstance(periods, numbers.Number):
-        parts = np.array_split(np.arange(count), min(whole("periods", periods, 1), count))
+        parts = np.array_split(
+            np.arange(count), min(validation.whole("periods", periods, 1), count)
+        )
         period = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
     else:
         if not (seconds := times.length(periods)) > 0:
@@ -81,13 +83,6 @@ def cut(history: History, first: int, periods: Any) -> dict[int, slice]:
     found, starts = np.unique(period, return_index=True)
     edges = (first + np.append(starts, count)).tolist()
     return dict(zip(map(int, found), map(slice, edges, edges[1:]), strict=False))
-
-
-def whole(name: str, value: Any, least: int) -> int:
-    """The argument `name`, which must be a whole number."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
-        raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}.")
-    return int(value)
 
 
 def _segments(segments: Any, rows: Rows) -> dict[str, np.ndarray]:

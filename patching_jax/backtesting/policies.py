@@ -86,10 +86,8 @@ class Recalibrated(Frozen):
         classes, probs, labels = super().answer(rows)
         self._logits[rows] = np.log(probs.clip(LEAST_PROBABILITY**2))
         if len(self._fitted):
-            probs, own = (
-                special.softmax(_scaled(self._fitted, self._logits[rows]), 1),
-                self.base.threshold,
-            )
+            probs = special.softmax(_scaled(self._fitted, self._logits[rows]), axis=1)
+            own = self.base.threshold
             if not self.base.own_rule:  # No probability can tell what such a model would answer.
                 labels = probs.argmax(axis=1) if own is None else 1 * (probs[:, 1] >= own)
         return classes, probs, labels
@@ -134,9 +132,7 @@ class Retrained(Frozen):
     def learn(self, period: int, rows: slice) -> None:
         if (rounds := (period + 1) // self._every) > self._rounds:
             self._rounds = rounds
-            fitted, self.weighted = training.fit(
-                self._model, self.history, rows.stop, self.weighted
-            )
+            fitted, self.weighted = training.fit(self._model, self.history, rows.stop, True)
             self.base, self.until = from_sklearn(fitted), rows.stop
 
 

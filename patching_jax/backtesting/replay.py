@@ -197,14 +197,13 @@ def _policies(
 
 
 def _check(plan: Plan) -> None:
-    histories.whole("wait", plan.wait, 0)
-    histories.whole("retrain_every", plan.retrain_every, 1)
-    if not (isinstance(plan.start, Real) and 0 <= plan.start < 1):
-        raise InputError(f"start must be a share of the rows, from 0 to 1, not {plan.start!r}.")
-    if not (
-        plan.threshold is None or (isinstance(plan.threshold, Real) and 0 < plan.threshold < 1)
-    ):
-        raise InputError(f"threshold must be between 0 and 1, not {plan.threshold!r}.")
+    validation.whole("wait", plan.wait, 0)
+    validation.whole("retrain_every", plan.retrain_every, 1)
+    start, threshold = plan.start, 0.5 if plan.threshold is None else plan.threshold
+    if not (isinstance(start, Real) and 0 <= start < 1):
+        raise InputError(f"start must be a share of the rows, from 0 to 1, not {start!r}.")
+    if not (isinstance(threshold, Real) and 0 < threshold < 1):
+        raise InputError(f"threshold must be between 0 and 1, not {threshold!r}.")
 
 
 def _as_base(model: Any) -> Base | None:

@@ -38,9 +38,7 @@ def fit(model: Any, history: History, stop: int, ageing: bool) -> tuple[Any, boo
         return fresh
 
     if keyword and (ageing or history.weights is not None):
-        with contextlib.suppress(
-            Exception
-        ):  # A wrapper's signature does not tell what gets through.
+        with contextlib.suppress(Exception):  # A wrapper may refuse what its signature takes.
             return fitted(**{keyword: weights(history, rows, ageing)}), True
     return fitted(), False
 

@@ -41,10 +41,9 @@ def run(values: flags.FlagValues) -> None:
 
     out = asked.output_directory(*backtest.FILES)
     periods = int(values.periods) if values.periods.isdecimal() else values.periods
-    plan = Plan(
-        values.start, periods, values.wait, values.retrain_every, asked.metric, asked.threshold
+    outcome = history.replayed(
+        asked, Plan(values.start, periods, values.wait, values.retrain_every)
     )
-    outcome = history.replayed(asked, plan)
     outcome.write(out, f"Backtest on {asked.stream.name}")
     command.tell([*outcome.notes, *(f"Warning: {text}" for text in outcome.warnings)])
     table = f"\n{outputs.text_table(*outcome.comparison())}\n"

@@ -39,9 +39,8 @@ def begin(settings: Settings) -> Session:
                 f"with --state={path}, or name another --out."
             )
     model = given.model(settings)
-    reopen: Any = (
-        functools.partial(given.open_for_model, model, seed=settings.seed) if model else _open
-    )
+    for_model = functools.partial(given.open_for_model, model, seed=settings.seed)
+    reopen: Any = for_model if model else _open
     base, feed, stream = opened = reopen(settings)
     if base is None:
         session = _on_trained(feed, stream, settings)
@@ -133,9 +132,8 @@ def _trainer(
         )
     schema, seed = feed.schema, settings.seed
     backbone = None if schema or settings.backbone == "none" else resnet.resnet18(layer="pool")
-    categories = (
-        schema.categories if schema else (None,) * math.prod(next(source.rows()).x.shape[1:])
-    )
+    width = math.prod(next(source.rows()).x.shape[1:])
+    categories = schema.categories if schema else (None,) * width
     most = _MOST_ROWS if backbone else min(_MOST_ROWS, _MOST_CELLS // one_hot.width(categories))
     share, weights = most / max(count * source.labelled / source.size, 1), source.weights
     drawn = np.flatnonzero(np.random.default_rng(seed).random(count) < share)
@@ -154,9 +152,7 @@ def _trainer(
     # A base needs two outputs. If a rare class is yet to come, it gets one that is never right.
     classes += [name for name in source.classes if name not in classes][: max(2 - len(classes), 0)]
     if len(classes) < 2:
-        raise InputError(
-            f"Every label of {source.path} is {classes[0]!r}. A base needs two classes."
-        )
+        raise InputError(f"Every label of {source.path} is {classes[0]!r}. A base needs two.")
     labels, _ = to_slots(sample.labels.tolist(), classes)
     gaps = Gaps.of(schema.columns, source.gaps | stream.gaps) if schema else None
 

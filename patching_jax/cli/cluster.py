@@ -12,19 +12,13 @@ from patching_jax.core.errors import InputError
 
 def define(values: flags.FlagValues) -> None:
     """Declares `--shard`, `--coordinator` and `--process`."""
-    flags.DEFINE_string(
-        "shard", "0/1", "Do part i of n, from 0, on its own: for job arrays.", flag_values=values
-    )
-    flags.DEFINE_string(
-        "coordinator",
-        None,
+    flags.DEFINE_string("shard", "0/1", "Do part i of n, from 0, alone: for job arrays.", values)
+    about = (
         "Share each batch of runs among hosts: HOST:PORT of process 0, or `auto` where JAX can "
-        "find that out (Slurm, Cloud TPU).",
-        flag_values=values,
+        "find that out (Slurm, Cloud TPU)."
     )
-    flags.DEFINE_string(
-        "process", None, "With --coordinator=HOST:PORT, this is process i/n.", flag_values=values
-    )
+    flags.DEFINE_string("coordinator", None, about, values)
+    flags.DEFINE_string("process", None, "With --coordinator=HOST:PORT, which i/n this is.", values)
 
 
 def join(values: flags.FlagValues) -> tuple[int, int]:

@@ -38,9 +38,7 @@ def run(values: flags.FlagValues) -> None:
     from patching_jax.cli import session
     from patching_jax.cli.feed import Feed
 
-    patcher, x, y = (
-        _with_rows(session.resume(asked)) if asked.stream else (session.load(asked), None, None)
-    )
+    patcher, x, y = _with_rows(asked) if asked.stream else (session.load(asked), None, None)
     if values.format == "mlflow":
         schema = patcher.reading and Feed.from_json(patcher.reading["feed"]).schema
         options = {"stored_rows": values.stored_rows, "columns": schema.layout if schema else ()}
@@ -51,13 +49,15 @@ def run(values: flags.FlagValues) -> None:
     command.tell([str(exported)])
 
 
-def _with_rows(session: Any) -> tuple[Any, Any, Any]:
+def _with_rows(asked: settings.Settings) -> tuple[Any, Any, Any]:
     """The patcher, with rows from all over the stream: labelled ones, if it has any."""
     import numpy as np
 
+    from patching_jax.cli.session import resume
     from patching_jax.core.classes import read_labels
     from patching_jax.files import rows
 
+    session = resume(asked)
     stream, patcher, random = session.stream, session.patcher, np.random.default_rng(0)
     share = (_ROWS if stream.table else _IMAGES) / (stream.labelled or stream.size)
     offered = (part.take(part.labelled | (not stream.labelled)) for part in stream.rows())

@@ -65,11 +65,8 @@ def follow(session: Session, predictions: Path) -> Followed:
     patcher, stream, settings = session.patcher, session.stream, session.settings
     meant = read_labels(stream.classes, own := patcher.classes_.tolist())
     classes = list(map(str, to_slots([one for one in meant if one is not None], own)[1]))
-    slots = {
-        n: classes.index(str(m))
-        for n, m in zip(stream.classes, meant, strict=True)
-        if m is not None
-    }
+    pairs = zip(stream.classes, meant, strict=True)
+    slots = {name: classes.index(str(one)) for name, one in pairs if one is not None}
     # The file's corrections are of answers that were given before this run began.
     deployed = copy.copy(patcher) if patcher.feedback == "corrections" else None
     # Observing is slow, and adds nothing to many labels.
@@ -95,12 +92,10 @@ def follow(session: Session, predictions: Path) -> Followed:
             shown = np.where(np.isin(receipt.fates, _SEEN_BEFORE), "", batch.labels)
             write(batch._replace(labels=shown), probs[:, 1], *labels.T[::-1])
 
-            truth, rows = (
-                np.array([slots.get(name, -1) for name in batch.labels]),
-                np.arange(batch.size),
-            )
+            truth = np.array([slots.get(name, -1) for name in batch.labels])
             if deployed:
                 truth = np.where(truth < 0, deployed.answer(session.rows(batch)).labels, truth)
+            rows = np.arange(batch.size)
             keys = ids.keys(batch.keys if stream.id_column else None, batch.size)
             number = (place + rows - session.start) // settings.batch_size
             fields = place + rows, number, truth, labels, probs[rows, :, truth], receipt.fates
@@ -140,9 +135,7 @@ def _batches(session: Session) -> Iterator[Records]:
     # Beside the rows that it passed over, those that `query` chose would look like a selection.
     settings = session.settings
     headers = [join.open_beside(path, "row", settings.encoding).names for path in settings.labels]
-    asked = bool(headers) and all(
-        h[0].lstrip("_") == "row" and "prediction" not in h for h in headers
-    )
+    asked = {h[0].lstrip("_") == "row" and "prediction" not in h for h in headers} == {True}
     for batch in session.batches(settings.batch_size, "batches"):
         cuts = np.flatnonzero(np.diff(batch.labelled) & asked) + 1
         yield from map(batch.take, np.split(np.arange(batch.size), cuts))

@@ -14,8 +14,7 @@ from patching_jax.core.errors import InputError
 
 def define(values: flags.FlagValues) -> None:
     """Declares the flags."""
-    flags.DEFINE_string("ids", None, "A table with a column of ids, or a list of them.", values)
-    settings.define(values, "forget", ["state", *settings.MODEL, "id_column", "encoding"])
+    settings.define(values, "forget", ["ids", "state", *settings.MODEL, "id_column", "encoding"])
 
 
 def run(values: flags.FlagValues) -> None:
@@ -36,9 +35,7 @@ def run(values: flags.FlagValues) -> None:
     with state.sole_writer(asked.state):
         patcher = session.load(asked)
         stored = patcher.reading["feed"].get("id_column") if patcher.reading else None
-        ids = sheets.ids(
-            Path(values.ids).expanduser(), asked.id_column or stored or "id", asked.encoding
-        )
+        ids = sheets.ids(asked.ids, asked.id_column or stored or "id", asked.encoding)
         cleaned, unreadable = 0, []
         for copy in kept.copies(asked.state):
             try:

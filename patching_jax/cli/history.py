@@ -54,12 +54,12 @@ def replayed(settings: Settings, plan: replay.Plan) -> Outcome:
     else:  # Its settings, such as class weights, may name its classes.
         x, renamed, names = _for_training(model, base, x), _own_classes(base, names, stream), ()
     (positive,) = read_labels([settings.positive], list(renamed))
-    plan = plan._replace(positive=renamed.get(str(positive), settings.positive), classes=names)
-    time = stream.times and stream.times._replace(values=stream.times.values[records.ids])
+    plan = plan._replace(metric=settings.metric, threshold=settings.threshold, classes=names)
+    plan = plan._replace(positive=renamed.get(str(positive), settings.positive))
+    time = stream.times and stream.times.take(records.ids)
     weights = None if stream.weights is None else stream.weights[records.ids]
-    segments = {
-        n: s[records.ids] for n, s in sequence.segments(stream, settings.segment_columns).items()
-    }
+    segments = sequence.segments(stream, settings.segment_columns)
+    segments = {name: column[records.ids] for name, column in segments.items()}
     y = [renamed.get(name, name) for name in records.labels]
     outcome = replay.replay(model, x, y, time, segments, plan, weights)
     outcome.notes += stream.notes
@@ -84,9 +84,7 @@ def _for_training(model: Any, base: Base | None, x: Any) -> Any:
         x, base = validation.as_rows(x, sklearn_columns.inputs(model)[0] or base.own), base.model
     if any(hasattr(step, "build_analyzer") for _, step in getattr(model, "steps", ())[:2]):
         return np.array(validation.as_texts(x), object)
-    categories = [
-        name for name in x if x[name].dtype.kind == "O" and not isinstance(model, Pipeline)
-    ]
+    categories = [] if isinstance(model, Pipeline) else [n for n in x if x[n].dtype.kind == "O"]
     if isinstance(base, SklearnBase):
         x = base.inputs.named(x) if len(base.inputs.columns or ()) == x.shape[1] else x
         if base.inputs.hashed:

@@ -23,7 +23,9 @@ _REMEMBERED_STREAMS = 32
 def define(values: flags.FlagValues) -> None:
     """Declares the flags."""
     state = f"The state to carry on, or to create. By default a new one, {_STATE} in --out."
-    settings.define(values, "repair", settings.FLAGS, state=state)
+    settings.define(
+        values, "repair", (name for name in settings.FLAGS if name != "ids"), state=state
+    )
 
 
 def run(values: flags.FlagValues) -> None:
@@ -55,9 +57,8 @@ def run(values: flags.FlagValues) -> None:
             reading["files"] = ", ".join(file.name for file in (stream.path, *asked.labels))
             reading["followed"] = [*reading["followed"], stream.digest][-_REMEMBERED_STREAMS:]
         config = {"verb": "repair", **values.flag_values_dict(), "state": str(path)}
-        config |= {"method": patcher.method, "seed": patcher.seed} | {
-            n: reading[n] for n in _REMEMBERED
-        }
+        config |= {"method": patcher.method, "seed": patcher.seed}
+        config |= {name: reading[name] for name in _REMEMBERED}
         summary = reviewer.write(followed, reading["runs"], out, config)
         kept.note(path, [out / name for name in _WITH_ROWS])
         if changed:  # The state goes last: if anything fails before, the command can be run again.

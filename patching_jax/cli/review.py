@@ -33,28 +33,24 @@ class Review:
         patcher, stream, served = session.patcher, session.stream, session.settings.served
         classes, columns = patcher.classes_.tolist(), flags["segment_columns"]
         positive = [] if patcher.positive is None else read_labels([patcher.positive], classes)
-        self._session, self._metric = (
-            session,
-            Metric(flags["metric"], *map(classes.index, positive)),
-        )
-        self._metric.check(len(classes))
-        self._served = (
-            sheets.served(served, stream, session.classes, self._metric) if served else None
-        )
+        metric = Metric(flags["metric"], *map(classes.index, positive))
+        metric.check(len(classes))
+        self._session, self._metric = session, metric
+        self._served = sheets.served(served, stream, session.classes, metric) if served else None
         kept = columns == (patcher.reading or {}).get("segment_columns")
         self._segments = sequence.segments(stream, columns, kept)
 
     def write(self, run: Followed, runs: int, out: Path, config: Mapping[str, Any]) -> list[str]:
         """Writes the results of `run`, the last of the state's `runs`, and gives a summary."""
         session, metric, fresh = self._session, self._metric, run.replay
-        patcher, stream, settings = session.patcher, session.stream, session.settings
+        patcher, stream, size = session.patcher, session.stream, session.settings.batch_size
         history, said, present, places = self._evidence(run)
         judged, here = said.take(present), present & (places >= 0)
         verdict, located, places = self._verdict(judged), said.take(here), places[here]
         columns = {name: column[stream.order[places]] for name, column in self._segments.items()}
         segments, findings = gains.by_segment(located, metric, columns), self._findings(run)
         latest = judged.take(slice(judged.rows - verdict.gain.rows, None))
-        times = stream.times and stream.times._replace(values=stream.times.values[stream.order])
+        times = stream.times and stream.times.take(stream.order)
         flags = patcher.threshold is not None or patcher.base.threshold is not None
         flagged = session.classes[metric.positive_class] if flags else None
         blocks = [
@@ -65,25 +61,19 @@ class Review:
             *scores.by_class(latest, session.classes, metric),
             *self._broken(located, places),
             *self._reference(),
-            *replay.section(fresh, settings.batch_size, times),
+            *replay.section(fresh, size, times),
             *changes.section(findings),
             *self._typical(run),
             *page.section("About this run", *stream.notes),
         ]
         with sheets.writing(out / "events.csv", changes.Finding._fields) as write:
             write(findings)
-        tables = replay.tables(
-            fresh, len(run.classes), settings.batch_size, patcher.method, patcher.seed
-        )
+        tables = replay.tables(fresh, len(run.classes), size, patcher.method, patcher.seed)
         report = page.document(f"Repair on {stream.path.name}", blocks)
         outputs.write_results(out, tables, {**config, "notes": stream.notes}, report)
         fields = verdict.to_json() | {"segments": [one.to_json() for one in segments]}
         atomic.write(out / "verdict.json", json.dumps(fields, indent=2) + "\n")
-        told = (
-            replay.about(fresh, settings.batch_size),
-            changes.count(findings),
-            f"\n{verdict.advice}",
-        )
+        told = replay.about(fresh, size), changes.count(findings), f"\n{verdict.advice}"
         return [*stream.notes, *told, *filter(None, [harm])]
 
     def _evidence(self, run: Followed) -> tuple[Evidence, Evidence, np.ndarray, np.ndarray]:
@@ -91,10 +81,8 @@ class Review:
         patcher, stream = self._session.patcher, self._session.stream
         said, present, numbers, keys = record = patcher.record()
         # A row of the record is found in the file by its id, or else by its number.
-        ours, theirs = (
-            (run.labelled.key, keys) if stream.id_column else (run.labelled.number, numbers)
-        )
-        first = pd.Series(run.labelled.place, ours).groupby(level=0).first()
+        ours, theirs = ("key", keys) if stream.id_column else ("number", numbers)
+        first = pd.Series(run.labelled.place, run.labelled[ours]).groupby(level=0).first()
         places = first.reindex(theirs, fill_value=-1).to_numpy()
         if (served := self._served) is not None:
             if stream.id_column:
@@ -102,20 +90,16 @@ class Review:
             else:
                 found = served.index.get_indexer(stream.order[places].astype(str))
             probs = served.reindex(columns=range(len(self._session.classes)), fill_value=0.0)
-            said = said._replace(
-                patch=Said(probs.to_numpy(), served["label"].to_numpy()).take(found)
+            answers = Said(probs.to_numpy(), served["label"].to_numpy())
+            said, new = (
+                said._replace(patch=answers.take(found)),
+                patcher.status().rows - run.learned,
             )
-            present = (
-                (places >= 0) & (found >= 0) & (numbers >= patcher.status().rows - run.learned)
-            )
-            stream.notes.append(
-                f"The verdict is on the {present.sum():,} new labels that --served answers."
-            )
+            present = (places >= 0) & (found >= 0) & (numbers >= new)
+            stream.notes.append(f"The verdict is on {present.sum():,} answers in --served.")
         # The ledger knows a copy only for as long as it holds the first.
         if not stream.id_column and stream.digest in (patcher.reading or {}).get("followed", ()):
-            stream.notes.append(
-                "The state has learned from these very rows, so they prove nothing."
-            )
+            stream.notes.append("The state has learned from these very rows. They prove nothing.")
             present = np.zeros_like(present)
         return record.evidence, said, present, places
 
@@ -129,28 +113,25 @@ class Review:
             "The state gives the base's answers, with truer probabilities: on the last "
             f"{loss.gain.rows:,} labelled rows its log loss was {loss.gain}."
         )
-        return (loss if self._metric.is_loss else verdict)._replace(
-            advice=Advice("recalibrate", reason)
-        )
+        chosen = loss if self._metric.is_loss else verdict
+        return chosen._replace(advice=Advice("recalibrate", reason))
 
     def _findings(self, run: Followed) -> list[changes.Finding]:
         stream, columns, fresh = self._session.stream, self._session.feed.columns, run.replay
         edges = [place for place, event in run.events if event.kind in changes.CHANGES]
         sides, moved = {place: changes.sides(fresh, place, edges) for place, _ in run.events}, {}
-        if columns and (
-            latest := [at for at in edges[-_COMPARED_CHANGES:] if all(map(len, sides[at]))]
-        ):
+        latest = [at for at in edges[-_COMPARED_CHANGES:] if all(map(len, sides[at]))]
+        if columns and latest:
             wanted = np.unique(np.concatenate([side.place for at in latest for side in sides[at]]))
-            held = np.concatenate(
-                [moved_columns.cells(p.x) for p in rows.at(stream.rows(), wanted)]
-            )
+            held = np.vstack([moved_columns.cells(p.x) for p in rows.at(stream.rows(), wanted)])
             for at in latest:
                 old, new = (held[np.searchsorted(wanted, side.place)] for side in sides[at])
                 moved[at] = moved_columns.most(old, new, columns)
-        told = (
-            changes.described(e, run.classes, *sides[at], moved.get(at, ())) for at, e in run.events
-        )
-        return [changes.Finding(int(stream.order[at]), e.kind, next(told)) for at, e in run.events]
+        findings = []
+        for at, event in run.events:
+            detail = changes.described(event, run.classes, *sides[at], moved.get(at, ()))
+            findings.append(changes.Finding(int(stream.order[at]), event.kind, detail))
+        return findings
 
     def _broken(self, said: Evidence, places: np.ndarray) -> list[page.Html]:
         (broken,) = np.nonzero((said.base.labels == said.truth) & (said.patch.labels != said.truth))

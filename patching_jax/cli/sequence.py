@@ -1,6 +1,6 @@
 """A file's rows in the order in which they are learned, with their times, weights and segments."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -39,9 +39,8 @@ def arrange(stream: Stream, feed: Feed, options: Options, seed: int, confirming:
     slots = np.concatenate(parts) - 1 + confirming
     stream.times = when = None if time is None else _times(table, time)
     stream.weights = stream.weights if weight is None else _weights(table, weight, slots >= 0)
-    order, shuffled = ordering.arrange(
-        slots, when and when.values, None, np.random.default_rng(seed)
-    )
+    random = np.random.default_rng(seed)
+    order, shuffled = ordering.arrange(slots, when and when.values, None, random)
     if shuffled:
         where = "Rows of the same time are" if when else f"{table.path.name} is"
         stream.notes.append(
@@ -50,21 +49,22 @@ def arrange(stream: Stream, feed: Feed, options: Options, seed: int, confirming:
         )
     if when and (np.diff(when.values) < 0).any():
         stream.notes.append(f"Put the rows in the order of column {feed.time_column!r}.")
-    read, held, stream.order = stream.rows, max(_HELD_CELLS // len(table.names), 1), order
-    if (np.diff(order) < 0).any():  # The file is read once for each piece, to spare memory.
-        stream.rows = lambda: (
-            rows.take(read(), order[p]) for p in padding.pieces(len(order), held)
-        )
+    read, stream.order = stream.rows, order
+
+    def reordered() -> Iterator[rows.Records]:  # The file is read for each piece, to spare memory.
+        for piece in padding.pieces(len(order), max(_HELD_CELLS // len(table.names), 1)):
+            yield rows.take(read(), order[piece])
+
+    stream.rows = reordered if (np.diff(order) < 0).any() else read
     return feed
 
 
 def segments(stream: Stream, names: Sequence[str], kept: bool = False) -> dict[str, np.ndarray]:
     """The text `[n]` of each of these columns. A file may lack those that a state has `kept`."""
-    table = stream.table
     found = [stream.column("segment_columns", None if kept else name, name) for name in names]
-    return {
-        table.names[i]: cells.names(table.column(i)[0]) for i in found if table and i is not None
-    }
+    if not (table := stream.table):
+        return {}
+    return {table.names[i]: cells.names(table.column(i)[0]) for i in found if i is not None}
 
 
 def _times(table: Table, index: int) -> times.Times:

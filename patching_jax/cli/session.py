@@ -55,11 +55,9 @@ class Session:
 
     def batches(self, size: int, label: str) -> Iterable[Records]:
         """The rows after the start, `size` at a time, under a progress bar with that `label`."""
-        later = rows.at(self.stream.rows(), np.arange(self.start, self.stream.size))
-        total = -(-(self.stream.size - self.start) // size)
-        return progress.track(
-            rows.batches(later if self.start else self.stream.rows(), size), label, total
-        )
+        chunks, start, stop = self.stream.rows(), self.start, self.stream.size
+        chunks = rows.at(chunks, np.arange(start, stop)) if start else chunks
+        return progress.track(rows.batches(chunks, size), label, -(-(stop - start) // size))
 
     def deliver(self, batch: Records, observed: np.ndarray | None = None) -> Receipt:
         """Gives the patcher rows of the stream, with all that the file says of them."""
@@ -69,7 +67,7 @@ class Session:
             batch.labels,
             batch.labelled,
             sample_weight=None if weights is None else weights[batch.ids],
-            time=times and times._replace(values=times.values[batch.ids]),
+            time=times and times.take(batch.ids),
             ids=batch.keys if self.stream.id_column else None,
             observed=observed,
         )
@@ -99,10 +97,9 @@ class Session:
         places = random.choice(stream.size if stream.table else count, count, replace=False)
         self.reference = sample = rows.take(stream.rows(), np.sort(places))
         labels = sample.labels if sample.labelled.all() else None
+        keys = sample.keys if stream.id_column else None
         try:
-            patcher.set_reference(
-                self.rows(sample), labels, ids=sample.keys if stream.id_column else None
-            )
+            patcher.set_reference(self.rows(sample), labels, ids=keys)
         except InputError as error:
             raise InputError(f"--reference={path}: {error}") from error
         self.stream.notes.append(f"The reference is {sample.size:,} rows of {path.name}.")
@@ -136,26 +133,19 @@ def resume(settings: Settings, learning: bool = False) -> Session:
         stream = feed.open(settings.stream, options, seed)
     else:  # The state was saved from Python.
         _, feed, stream = given.open_for_model(patcher.base, settings, seed, patcher.columns)
-    session, shaping = (
-        Session(settings, patcher, feed, stream),
-        ("train", "classes", "feature_columns"),
-    )
+    session = Session(settings, patcher, feed, stream)
     stream.notes.insert(0, f"Carried on from {settings.state}.")
-    stream.notes += [
-        f"The state has settled that, so --{n} had no effect."
-        for n in shaping
-        if getattr(settings, n)
-    ]
+    for name in ("train", "classes", "feature_columns"):
+        if getattr(settings, name):
+            stream.notes.append(f"The state has settled that, so --{name} had no effect.")
     if stream.table:
         stream.column("id_column", settings.id_column, feed.id_column)
     if learning:
         given.refuse_guess(stream, session.classes)
         session.configure()
-        confirming = patcher.feedback == "corrections"
+        confirming, observing = patcher.feedback == "corrections", patcher.observed_ is not None
+        require_labels(stream, settings, confirming, observing or settings.observes)
         session.feed = sequence.arrange(stream, feed, settings, patcher.seed, confirming)
-        require_labels(
-            stream, settings, confirming, patcher.observed_ is not None or settings.observes
-        )
     elif given.is_wrong_guess(stream, session.classes):
         stream.drop_labels()
     session.watch()

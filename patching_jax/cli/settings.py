@@ -38,6 +38,7 @@ class Settings(Options):
 
     stream: Path = _flag("The rows: CSV, TSV, XLSX, JSON Lines, ARFF, Parquet, NPZ, or images.")
     state: Path = _flag("The state that `repair` wrote.")
+    ids: Path = _flag("A table with a column of ids, or a list of them.")
     out: str = _flag("The folder for the results.")
     model: Path | None = _flag(
         "Your classifier: an ONNX file, a model file of LightGBM, XGBoost or CatBoost, FILE.joblib "

@@ -2,9 +2,11 @@
 
 import contextlib
 import csv
+import io
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -71,10 +73,7 @@ def to_label(path: Path, stream: Stream, ids: np.ndarray) -> None:
         names, found = [table.names[index] for index in kept], {}
         for block, *_ in table.chunks():
             for row in ids[(start <= ids) & (ids < start + len(block))].tolist():
-                values = block[row - start, kept].tolist()
-                found[row] = [
-                    cells.unguarded(v) if isinstance(v, str) else cells.name(v) for v in values
-                ]
+                found[row] = list(map(cells.text, block[row - start, kept].tolist()))
             start += len(block)
     first = next(name for n in itertools.count() if (name := "_" * n + "row") not in names)
     with writing(path, [first, *names, getattr(stream.layout, "label", None) or "label"]) as write:
@@ -85,11 +84,9 @@ def set_aside(path: Path) -> Path | None:
     """Renames an earlier sheet at `path` if someone has filled it in, and gives its new path."""
     if not path.is_file():
         return None
-    with (
-        path.open(encoding="utf-8", errors="replace", newline="") as file,
-        contextlib.suppress(csv.Error),
-    ):
-        if not any(row[-1] for row in itertools.islice(csv.reader(file), 1, None) if row):
+    lines = io.StringIO(path.read_text("utf-8", "replace"))
+    with contextlib.suppress(csv.Error):
+        if not any(row[-1] for row in list(csv.reader(lines))[1:] if row):
             return None
     free = (path.with_stem(f"{path.stem}_{number}") for number in itertools.count(1))
     return path.rename(next(other for other in free if not other.exists()))
@@ -105,9 +102,8 @@ def served(
     for path in paths:
         table = formats.open_table(path, Options(), [key, "prediction"])
         index, answer = (table.find(name, "--served") for name in (key, "prediction"))
-        if len(own := table.matching(columns)) < 2 and (
-            metric.top or metric.name in ("auc", "log_loss")
-        ):
+        own = table.matching(columns)
+        if len(own) < 2 and (metric.top or metric.name in ("auc", "log_loss")):
             raise InputError(
                 f"The {metric.title} needs p_CLASS for each class, which {path} lacks."
             )
@@ -118,9 +114,8 @@ def served(
                 raise table.refuse(chunk.places[row], answer, fault)
             probs = np.eye(len(classes))[labels] * (len(own) < 2)
             if len(own) > 1:
-                probs[:, np.isin(columns, list(own))] = encode.numbers(
-                    table, chunk, [*own.values()]
-                )
+                given = encode.numbers(table, chunk, list(own.values()))
+                probs[:, np.isin(columns, list(own))] = given
             parts.append(pd.DataFrame(probs, encode.ids(table, chunk, index)).assign(label=labels))
     if not parts:
         raise InputError(f"--served={paths[0]} has no rows.")
@@ -130,11 +125,9 @@ def served(
 
 def ids(path: Path, column: str, encoding: str | None) -> list[str]:
     """The distinct ids in `column` of a table, or in a list with one on each line."""
-    table = formats.open_table(path, Options(encoding=encoding, decimal="."), [column])
+    options: dict[str, Any] = {"encoding": encoding, "decimal": "."}
+    table = formats.open_table(path, Options(**options), [column])
     if len(table.names) == 1 and table.first(column) is None:
-        table, column = (
-            formats.open_table(path, Options(encoding=encoding, decimal=".", header=False)),
-            "0",
-        )
+        table, column = formats.open_table(path, Options(header=False, **options)), "0"
     index = table.find(column, "--id_column")
     return list({key: None for chunk in table.chunks() for key in encode.ids(table, chunk, index)})

@@ -89,7 +89,11 @@ def check_some_labels(
     if mask.dtype != bool or mask.shape != (rows,):
         raise InputError(f"labelled must be {rows} booleans, not {mask.dtype}{list(mask.shape)}.")
     mask = mask & pd.notna(values) if optional else mask
-    return mask, [_as_label(values[row], f"{what}[{row}]") for row in np.flatnonzero(mask)]
+    labels: list[Any] = [_plain(values[row], f"{what}[{row}]") for row in np.flatnonzero(mask)]
+    if None in labels:
+        row = np.flatnonzero(mask)[labels.index(None)]
+        raise InputError(f"{what}[{row}] is missing ({values[row]}). Leave out unlabelled rows.")
+    return mask, labels
 
 
 def check_classes(classes: Any) -> tuple[Label, ...]:
@@ -141,9 +145,3 @@ def _plain(value: Any, where: str) -> Label | None:
     if value is None or value is pd.NA or (isinstance(value, float) and math.isnan(value)):
         return None
     raise InputError(f"{where} is {value!r}, but a label must be text or a whole number.")
-
-
-def _as_label(value: Any, where: str) -> Label:
-    if (label := _plain(value, where)) is None:
-        raise InputError(f"{where} is missing ({value}). Leave out rows without a label.")
-    return label

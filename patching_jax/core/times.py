@@ -29,6 +29,10 @@ class Times(NamedTuple):
     values: np.ndarray
     dated: bool
 
+    def take(self, rows: np.ndarray | slice) -> "Times":
+        """The times of `rows`."""
+        return Times(self.values[rows], self.dated)
+
 
 def check_times(time: Any, rows: int, dated: bool | None = None) -> Times:
     """One time for all of `rows` rows, or one for each. Earlier times may have been `dated`."""
@@ -49,18 +53,13 @@ def is_date(text: str) -> bool:
 def parse_dates(texts: np.ndarray) -> np.ndarray:
     """Dates `[n]` as seconds, NaN where they are none: ISO 8601, or all in one order of parts."""
     texts = np.where(np.isin(texts, ["now", "today"]), "", texts)  # pandas would read its clock.
-    iso = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce")
-    if iso.notna().all():
-        return _seconds(iso)
+    if not np.isnan(iso := _seconds(texts, "ISO8601")).any():
+        return iso
     with warnings.catch_warnings(action="ignore"):  # pandas warns of every guess.
         if not is_date(first := str(texts[0])):  # Such as "Mar 2024".
-            spelling = guess_datetime_format(first) or "ISO8601"
-            return _seconds(pd.to_datetime(texts, format=spelling, utc=True, errors="coerce"))
+            return _seconds(texts, guess_datetime_format(first) or "ISO8601")
         parts = pd.Series(texts, dtype=object).str.extract(_DATE.pattern.join("^$"), re.IGNORECASE)
-        clocks = "1970-01-01 " + parts[3].fillna("00:00")
-        clock = _seconds(
-            pd.to_datetime(clocks.to_numpy(), format="mixed", utc=True, errors="coerce")
-        )
+        clock = _seconds("1970-01-01 " + parts[3].fillna("00:00"), "mixed")
     readings = {order: _days(parts, *order) + clock for order in ((2, 1, 0), (2, 0, 1), (0, 1, 2))}
     best, *others = sorted(readings.values(), key=lambda seconds: np.isnan(seconds).sum())
     for other in others:
@@ -79,19 +78,14 @@ def _days(parts: pd.DataFrame, year: int, month: int, day: int) -> np.ndarray:
     """The seconds `[n]` at which days start, given the column of `parts` that holds each part."""
     named = {name: str(number) for number, name in enumerate(_MONTHS, 1)}
     rest = "-" + parts[month].str[:3].str.lower().replace(named) + "-" + parts[day]
-    long, short = (
-        _seconds(
-            pd.to_datetime(
-                (parts[year] + rest).to_numpy(), format=f"{code}-%m-%d", utc=True, errors="coerce"
-            )
-        )
-        for code in ("%Y", "%y")
-    )
+    long, short = (_seconds(parts[year] + rest, f"{code}-%m-%d") for code in ("%Y", "%y"))
     return np.where(parts[year].str.len() == 4, long, short)
 
 
-def _seconds(dates: pd.DatetimeIndex) -> np.ndarray:
-    return (dates - pd.Timestamp(0, unit="s", tz="UTC")).total_seconds().to_numpy()
+def _seconds(dates: Any, spelling: str | None = None) -> np.ndarray:
+    """Since 1970 UTC, and NaN for what is no date in that `spelling`."""
+    found = pd.to_datetime(np.asarray(dates), format=spelling, utc=True, errors="coerce")
+    return (found - pd.Timestamp(0, unit="s", tz="UTC")).total_seconds().to_numpy()
 
 
 def _as_times(time: Any) -> Times:
@@ -110,7 +104,7 @@ def _as_times(time: Any) -> Times:
         if not dated:
             seconds = flat.astype(float)
         elif all_are("M", datetime.date | np.datetime64):
-            seconds = _seconds(pd.to_datetime(flat, utc=True))
+            seconds = _seconds(flat)
         else:
             seconds = parse_dates(flat.astype(str))
     except (OverflowError, pd.errors.OutOfBoundsDatetime):

@@ -147,8 +147,8 @@ def as_dense(rows: Rows) -> np.ndarray:
                 raise InputError(f"The column {name!r} holds {dtype} values, not numbers.")
         if (array := rows.to_numpy()).dtype != object:
             return array
-        whole = all(dtype.kind in "biu" for dtype in rows.dtypes) and rows.notna().all(axis=None)
-        return array.astype(np.int64) if whole else _as_floats(array)
+        exact = all(dtype.kind in "biu" for dtype in rows.dtypes) and rows.notna().all(axis=None)
+        return array.astype(np.int64) if exact else _as_floats(array)
     if scipy.sparse.issparse(rows):
         return rows.toarray()  # type: ignore[union-attr]
     if rows.dtype == object:
@@ -192,11 +192,16 @@ def gaps(rows: Rows) -> np.ndarray | scipy.sparse.csr_array:
     return np.asarray(pd.isna(rows)).reshape(len(rows), -1)
 
 
+def whole(name: str, value: Any, least: int) -> int:
+    """The argument `name`, which must be a whole number."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+    return int(value)
+
+
 def check_budget(budget: Any, rows: int) -> int:
     """`budget` as a number of rows that can be picked from `rows`."""
-    if isinstance(budget, bool) or not isinstance(budget, int | np.integer) or budget < 0:
-        raise InputError(f"The budget must be a whole number, 0 or more, not {budget!r}.")
-    if budget > rows:
+    if whole("The budget", budget, 0) > rows:
         raise InputError(f"The budget is {budget:,}, but there are only {rows:,} rows.")
     return int(budget)
 

@@ -65,11 +65,8 @@ def open_arff(path: Path, options: Options) -> Table:
     def records() -> Iterator[Record]:
         for line, content in statements(start):
             where, content = f"{path}, line {line}", _WEIGHT.sub("", content)
-            row = (
-                _sparse(where, content, omitted)
-                if content[:1] == "{"
-                else _dense(where, content, names)
-            )
+            sparse = content.startswith("{")
+            row = _sparse(where, content, omitted) if sparse else _dense(where, content, names)
             for column, values in nominal.items():
                 if row[column] not in values and cells.name(row[column]) not in values:
                     if row[column] != "?":
@@ -113,11 +110,8 @@ def _dense(where: str, content: str, names: Sequence[str]) -> list[str]:
 def _sparse(where: str, content: str, omitted: Sequence[str]) -> list[str]:
     if not (content := content.rstrip(", ")).endswith("}"):
         raise InputError(f"{where}: the sparse row has no closing brace.")
-    row, pairs, words = (
-        list(omitted),
-        _VALUE.findall(content[1:-1] + ","),
-        _WORD.findall(content[1:-1]),
-    )
+    row, inner = list(omitted), content[1:-1]
+    pairs, words = _VALUE.findall(inner + ","), _WORD.findall(inner)
     if len(pairs) == 1 and len(words) % 2 == 0 and all(map(str.isdecimal, words[::2])):
         pairs = [f"{index} {value}" for index, value in zip(words[::2], words[1::2], strict=True)]
     for pair in filter(None, map(str.strip, pairs)):

@@ -91,10 +91,9 @@ def names(cells: np.ndarray, nameless: Collection[str] = NAMELESS) -> np.ndarray
     return np.array([known[value] for value in values], dtype=object)
 
 
-def texts(cells: np.ndarray) -> np.ndarray:
-    """`cells` `[n]` as objects: text exactly as it is, or NaN where there is none."""
-    values = (unguarded(cell) if isinstance(cell, str) else name(cell) for cell in cells.tolist())
-    return np.array([value or math.nan for value in values], dtype=object)
+def text(cell: object) -> str:
+    """`cell` as text, exactly as it is, or "" if it is empty."""
+    return unguarded(cell) if isinstance(cell, str) else name(cell)
 
 
 def guarded(text: str) -> str:

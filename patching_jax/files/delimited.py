@@ -36,10 +36,11 @@ def open_delimited(path: Path, options: Options, expected: Collection[str] = ())
     if encoding == "Windows-1252" and not options.encoding:
         notes.append(f"{path.name} is not UTF-8, and was read as Windows-1252 (see --encoding).")
 
-    def read(whole: bool) -> Iterator[Record]:
-        return _records(path, text.lines(path, encoding) if whole else head, dialect, strict=whole)
+    def read() -> Iterator[Record]:
+        return _records(path, text.lines(path, encoding), dialect, strict=True)
 
-    return _table(path, read, separator, options, expected, notes)
+    sample = list(_records(path, head, dialect, strict=False))
+    return _table(path, sample, read, separator, options, expected, notes)
 
 
 def open_workbook(path: Path, options: Options, expected: Collection[str] = ()) -> Table:
@@ -51,31 +52,28 @@ def open_workbook(path: Path, options: Options, expected: Collection[str] = ()) 
             sheets = {}
             for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
                 sheet.reset_dimensions()  # Many programs state them wrongly.
-                sheets[sheet.title] = [
-                    ["" if v is None else str(v) for v in r] for r in sheet.values
-                ]
+                sheets[sheet.title] = list(sheet.values)
         title, rows = max(sheets.items(), key=lambda item: sum(map(any, item[1])))
     except Exception as error:  # openpyxl lets through whatever its parsers raise.
         raise InputError(f"{path} cannot be read as a workbook ({error}).") from error
-    blank = [""] * max(map(len, rows), default=0)
-    limits.check_width(path, len(blank) - 1)
-    held = [(i, row + blank[len(row) :]) for i, row in enumerate(rows, 1) if "".join(row).strip()]
+    limits.check_width(path, (width := max(map(len, rows), default=0)) - 1)
+    texts = (["" if v is None else str(v) for v in row] + [""] * (width - len(row)) for row in rows)
+    held = [(line, row) for line, row in enumerate(texts, 1) if "".join(row).strip()]
     notes = [f"Read only the longest sheet of {path.name}, {title!r}."] * (len(sheets) > 1)
-    return _table(
-        path, lambda whole: held if whole else held[:_HEAD_LINES], "", options, expected, notes
-    )
+    return _table(path, held[:_HEAD_LINES], lambda: held, "", options, expected, notes)
 
 
 def _table(
     path: Path,
-    read: Callable[[bool], Iterable[Record]],
+    sample: Sequence[Record],
+    read: Callable[[], Iterable[Record]],
     separator: str,
     options: Options,
     expected: Collection[str],
     notes: list[str],
 ) -> Table:
-    """The table among the records that `read` gives: all of them, or else the first."""
-    if not (sample := list(read(False))):
+    """The table among the records that `read` gives, of which `sample` are the first."""
+    if not sample:
         raise InputError(f"{path} is empty.")
     rows = [row for _, row in sample]
     width = max(statistics.multimode(map(len, rows)))
@@ -98,7 +96,7 @@ def _table(
 
     def records() -> Iterator[Record]:
         totals, row = 0, [""]
-        for line, row in read(True):
+        for line, row in read():
             # Files that were joined repeat their header.
             if line < first_line or (named and row == first_row):
                 continue
@@ -114,16 +112,14 @@ def _table(
             totals += row[0] in _TOTALS
             yield line, row[:width]
         if totals == 1 and row[0] in _TOTALS:
-            raise table.refuse(
-                line, 0, f"the file ends in a row of totals ({row[0]!r}). Delete it."
+            raise InputError(
+                f"{path}, line {line}, column {names[0]!r}: the file ends in a row of totals "
+                f"({row[0]!r}). Delete it."
             )
 
     decimal = options.decimal or _decimal_mark(path, body, names, separator)
     notes += [f"Skipped what stands above line {first_line} of {path.name}."] * bool(start)
-    table = Table(
-        path, names, lambda: gather(records(), width), named, "line", decimal, notes=notes
-    )
-    return table
+    return Table(path, names, lambda: gather(records(), width), named, decimal=decimal, notes=notes)
 
 
 def _head(lines: Iterable[str]) -> Iterator[str]:

@@ -67,7 +67,8 @@ def features(
         if (text := str(chunk.cells[row, places[numeric[index]]]).strip()).lstrip("-").isdecimal():
             x[row, numeric[index]] = int(text)
     for i in categorical:
-        x[:, i] = (cells.texts if exact else cells.names)(chunk.cells[:, places[i]])
+        own = chunk.cells[:, places[i]]
+        x[:, i] = [cells.text(c) or np.nan for c in own.tolist()] if exact else cells.names(own)
         empty += np.sum((x[:, i] == "") | pd.isna(x[:, i]))
     return x.reshape(len(x), *schema.row_shape or (-1,)), empty
 

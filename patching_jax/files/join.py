@@ -128,10 +128,8 @@ def _open(path: Path, id_column: str, options: Options) -> tuple[Table, int, int
     table = open_beside(path, id_column, options.encoding)
     if len(table.names) == 2 and not (table.named or table.row_shape):
         return table, 0, 1
-    key, label = (
-        table.find(id_column, "--id_column"),
-        table.first(options.known_label, *LABEL_NAMES),
-    )
+    key = table.find(id_column, "--id_column")
+    label = table.first(options.known_label, *LABEL_NAMES)
     others = [i for i, name in enumerate(table.names) if i != key and name not in table.aside]
     if options.label_column:
         label = table.find(options.label_column, "--label_column")

@@ -1,6 +1,7 @@
 """Parquet files, and folders of them, through PyArrow."""
 
 import contextlib
+import dataclasses
 import math
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -27,17 +28,10 @@ def open_parquet(path: Path, parts: Sequence[Path], expected: Collection[str] = 
     """
     schema = _schema(path, parts)
     index = (schema.pandas_metadata or {}).get("index_columns", [])
-    types = {
-        f.name: f.type for f in schema if not (f.name in index and f.name.startswith("__index_"))
-    }
-    if not types:
+    unnamed = [name for name in index if str(name).startswith("__index_")]
+    if not (types := {field.name: field.type for field in schema if field.name not in unnamed}):
         raise InputError(f"{path} has no rows.")
-    lists = [
-        n
-        for n, t in types.items()
-        if isinstance(t, _LISTS) and not pa.types.is_nested(t.value_type)
-    ]
-    lengths = _list_lengths(parts, lists) if lists else {}
+    lengths = _list_lengths(parts, types)
     nested = [name for name in types if pa.types.is_nested(types[name]) and name not in lengths]
     keys = {part: _partition(path, part) for part in parts}
     # These come first, since the last column may be taken for the labels.
@@ -51,11 +45,8 @@ def open_parquet(path: Path, parts: Sequence[Path], expected: Collection[str] = 
         if field not in nested and (dtype := _dtype(kind)) is not None:
             dtypes |= dict.fromkeys(spread, dtype)
     aside = {cells.tidy(name): "nested, or lists of differing lengths" for name in nested}
-    aside |= {
-        cells.tidy(n): "pandas' index"
-        for n in types
-        if n in index and n.casefold() not in LABEL_NAMES
-    }
+    indexes = [name for name in types if name in index and name.casefold() not in LABEL_NAMES]
+    aside |= {cells.tidy(name): "pandas' index" for name in indexes}
 
     def chunks() -> Iterator[Chunk]:
         start, wanted = 0, [name for name in types if name in expected or name not in nested]
@@ -66,18 +57,8 @@ def open_parquet(path: Path, parts: Sequence[Path], expected: Collection[str] = 
 
     coded = frozenset(cells.tidy(name) for name in types if pa.types.is_dictionary(types[name]))
     notes = [f"Read the {len(parts):,} files of {path.name} in the order of their paths."]
-    return Table(
-        path,
-        (*names,),
-        chunks,
-        True,
-        "row",
-        ".",
-        coded,
-        dtypes,
-        aside,
-        notes=notes * (len(parts) > 1),
-    )
+    table = Table(path, tuple(names), chunks, unit="row", notes=notes if len(parts) > 1 else ())
+    return dataclasses.replace(table, categorical=coded, dtypes=dtypes, aside=aside)
 
 
 @contextlib.contextmanager
@@ -120,10 +101,11 @@ def _partition(path: Path, part: Path) -> dict[str, str]:
     return {unquote(key): unquote(value) for key, value in pairs if value != _NULL_PARTITION}
 
 
-def _list_lengths(parts: Sequence[Path], columns: Sequence[str]) -> dict[str, int]:
-    """The length of the lists in those of `columns` in which it never varies."""
-    found: dict[str, set[int]] = {name: set() for name in columns}
-    for _, batch in _batches(parts, columns, 256):
+def _list_lengths(parts: Sequence[Path], types: dict[str, pa.DataType]) -> dict[str, int]:
+    """The length of the flat lists in those columns in which it never varies."""
+    lists = {name: kind.value_type for name, kind in types.items() if isinstance(kind, _LISTS)}
+    found: dict[str, set[int]] = {n: set() for n in lists if not pa.types.is_nested(lists[n])}
+    for _, batch in _batches(parts, list(found), 256) if found else ():
         for name in batch.schema.names:
             if isinstance(batch[name].type, _LISTS):  # It has no type where it is wholly null.
                 found[name].update(pc.list_value_length(batch[name]).drop_null().tolist())

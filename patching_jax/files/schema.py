@@ -150,9 +150,7 @@ def _roles(
     table: Table, options: Options, takes: Sequence[str] | int | None, forced: set[int]
 ) -> tuple[int | None, list[int]]:
     """The positions of the label and of the features."""
-    unused = {
-        table.seek(n) for n in (options.time_column, options.weight_column, options.id_column)
-    }
+    unused = set(map(table.seek, (options.time_column, options.weight_column, options.id_column)))
     unused |= {table.find(name, "--ignore_columns") for name in options.ignore_columns}
     unused |= {index for index, name in enumerate(table.names) if name in table.aside} - forced
     free = [index for index in range(len(table.names)) if index not in unused]
@@ -179,10 +177,9 @@ def _column(table: Table, name: str, sample: np.ndarray, categorical: bool) -> t
     """The column that `sample` `[n]` is from, and why it is of no use, if so."""
     numbers, words = cells.numbers(sample, table.decimal)
     if not (categorical or words.any()):
-        finite = numbers[np.isfinite(numbers)]
-        return (
-            (Column(name, float(np.median(finite))), "") if len(finite) else (Column(name), "empty")
-        )
+        if len(finite := numbers[np.isfinite(numbers)]):
+            return Column(name, float(np.median(finite))), ""
+        return Column(name), "empty"
     names = cells.names(sample)
     counts = collections.Counter(names)
     column = Column(name, categories=tuple(sorted(dict(counts.most_common(MAX_CATEGORIES)))))
@@ -209,13 +206,11 @@ def _are_numbers(texts: np.ndarray, distinct: int, present: int) -> bool:
 
 def _exact(table: Table, column: Column, sample: np.ndarray, needed: np.dtype | None) -> Column:
     """`column` as a model needs it, or as the file declares it, or as pandas reads `sample`."""
-    name, declared = column.name, table.dtypes.get(column.name)
-    is_text = column.categories is not None
+    name, is_text = column.name, column.categories is not None
+    if (declared := table.dtypes.get(name)) is not None and declared.hasobject:
+        is_text, declared = is_text or needed is None, None
     if needed is None:  # A stray word among numbers is a fault, which encoding will name.
-        is_text = is_text or (declared is not None and declared.hasobject)
-        is_text = is_text or cells.numbers(sample, table.decimal)[1].sum() > max(
-            1, len(sample) / 20
-        )
+        is_text |= cells.numbers(sample, table.decimal)[1].sum() > max(1, len(sample) / 20)
     elif is_text and not needed.hasobject:
         raise InputError(
             f"{table.path}, column {name!r} holds text, and the model takes numbers. "
@@ -223,9 +218,7 @@ def _exact(table: Table, column: Column, sample: np.ndarray, needed: np.dtype | 
         )
     if is_text or (needed is not None and needed.hasobject):
         return Column(name, categories=())  # The model knows its own categories.
-    if not (
-        dtype := sample.dtype if declared is None or declared.hasobject else declared
-    ).hasobject:
+    if not (dtype := sample.dtype if declared is None else declared).hasobject:
         return Column(name, dtype=dtype.name)
     if all(_WHOLE.fullmatch(str(cell)) for cell in sample):
         return Column(name, dtype="int64")

@@ -35,14 +35,14 @@ class Stream:
     Attributes:
         rows: Reads the rows from the start, in chunks.
         layout: What the columns mean, or the shape that images are given.
-        counts: The rows of each label, `UNLABELLED` included, in order of appearance.
-        digest: Tells this content from any other.
         notes: What the user should know.
         id_column: The name of the rows' ids, if they have any.
-        levels: What was taken for black and white in images of more than 8 bits.
         table: The cells, unless the rows are images.
         label: The position of the labels among the table's columns, if they are there.
-        guessed: The name of that column, if neither the user nor a state gave it.
+        counts: The rows of each label, `UNLABELLED` included, in order of appearance.
+        digest: Tells this content from any other.
+        levels: What was taken for black and white in images of more than 8 bits.
+        guessed: The name of the column of labels, if neither the user nor a state gave it.
         gaps: `[d]` bool, the numeric features of a table that have empty cells.
         times: The time of each row of the file, once a column has been named for it.
         weights: `[n]`, likewise its weight.
@@ -52,13 +52,13 @@ class Stream:
     path: Path
     rows: Callable[[], Iterator[Records]]
     layout: Schema | ImageShape
-    counts: collections.Counter[str]
-    digest: str
     notes: list[str]
-    id_column: str | None = None
-    levels: Levels | None = None
+    id_column: str | None
     table: Table | None = None
     label: int | None = None
+    counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    digest: str = ""
+    levels: Levels | None = None
     guessed: str | None = None
     gaps: Any = False
     times: Times | None = None
@@ -138,9 +138,7 @@ def open_rows(
             yield Records(x, labels, start + np.arange(len(x)), keys), empty
             start += len(x)
 
-    stream = Stream(
-        path, lambda: (part for part, _ in read()), schema, collections.Counter(), "", []
-    )
+    stream = Stream(path, lambda: (part for part, _ in read()), schema, [], id_column, table, label)
     digest, empties = hashlib.sha256(), 0
     for chunk, empty in read():
         stream.counts.update(chunk.labels)
@@ -150,13 +148,8 @@ def open_rows(
             digest.update(repr(part.tolist()).encode() if part.dtype == object else part.tobytes())
     if not stream.size:
         raise InputError(f"{path} has no rows.")
-    stream.digest, stream.notes = digest.hexdigest(), [*table.notes, *spellings.notes()]
-    stream.table, stream.weights, stream.label, stream.id_column = (
-        table,
-        table.weights,
-        label,
-        id_column,
-    )
+    stream.digest, stream.weights = digest.hexdigest(), table.weights
+    stream.notes += [*table.notes, *spellings.notes()]
     stream.guessed = None if options.label_column or options.known_label else name
     if empties:
         told = "Gave the model the {} as they are." if schema.reading == "exact" else _EMPTY
@@ -197,7 +190,7 @@ def open_images(
         pairs = [pairs[index] for index in np.random.default_rng(seed).permutation(len(pairs))]
     read = functools.partial(images.read_images, path, pairs, shape, levels)
     counts = collections.Counter(label for _, label in pairs)
-    return Stream(path, read, shape, counts, digest, notes, options.id_column, levels)
+    return Stream(path, read, shape, notes, options.id_column, None, None, counts, digest, levels)
 
 
 def _guess(stream: Stream, column: str) -> str:

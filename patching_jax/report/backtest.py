@@ -55,15 +55,11 @@ class Outcome:
         rivals = {name: served._replace(patch=answers[name]) for name in list(answers)[1:]}
         metrics = [metric, *(Metric(name) for name in periods.ALWAYS if name != metric.name)]
         self.table = periods.table(served, answers, metric, self.flagged, self.dated)
-        self.totals = {
-            n: {m: m.score(served, said) for m in metrics} for n, said in answers.items()
-        }
+        self.totals = {n: {m: m.score(served, answers[n]) for m in metrics} for n in answers}
         self.gains = {name: gains.gain(evidence, metric) for name, evidence in rivals.items()}
         self.policy, self.advice = policies.recommend(rivals, metric)
         shown = [n for n in dict.fromkeys([self.policy, "patched"]) if n in rivals and self.columns]
-        self.segments = {
-            name: gains.by_segment(rivals[name], metric, self.columns) for name in shown
-        }
+        self.segments = {n: gains.by_segment(rivals[n], metric, self.columns) for n in shown}
         harms = (advice.harm(found, f"The {name} policy") for name, found in self.segments.items())
         self.harms = list(filter(None, harms))
 
@@ -87,12 +83,8 @@ class Outcome:
         }
         segments = [{"method": n, **s.to_json()} for n in self.segments for s in self.segments[n]]
         fields = {"policy": self.policy, "metric": self.metric.name, "rows": self.served.rows}
-        notes = [*self.warnings, *self.notes]
-        return (
-            self.advice.to_json()
-            | fields
-            | {"methods": methods, "segments": segments, "notes": notes}
-        )
+        parts = {"methods": methods, "segments": segments, "notes": [*self.warnings, *self.notes]}
+        return {**self.advice.to_json(), **fields, **parts}
 
     def write(self, out: Path, title: str) -> None:
         """Writes the `FILES` into `out`, each atomically."""
@@ -104,16 +96,11 @@ class Outcome:
             *(page.heading("Policies"), page.table(*self.comparison()), page.paragraph(about)),
             *periods.over_time(self.table, self.metric),
             *periods.flagged(self.table, self.flagged),
-            *(
-                b
-                for n, found in self.segments.items()
-                for b in advice.by_segment(found, ("frozen", n))
-            ),
-            *page.section("About this backtest", *self.notes),
         ]
+        for name, segments in self.segments.items():
+            blocks += advice.by_segment(segments, ("frozen", name))
+        report = page.document(title, blocks + page.section("About this backtest", *self.notes))
         table = outputs.to_csv(self.table.astype({"time": str}) if self.dated else self.table)
         verdict = json.dumps(self.to_json(), indent=2, allow_nan=False) + "\n"
-        for name, content in zip(
-            FILES, (table, verdict, page.document(title, blocks)), strict=True
-        ):
+        for name, content in zip(FILES, (table, verdict, report), strict=True):
             atomic.write(out / name, content)

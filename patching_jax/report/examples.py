@@ -20,26 +20,19 @@ def broken(
 ) -> list[page.Html]:
     """The `rows` on which only the base was right, with their first cells if given `columns`."""
     table = {"row": [key or number for key, number in zip(rows.keys, rows.ids, strict=True)]}
-    for title, side in {
-        "label, and the base's answer": said.base,
-        "the patch's answer": said.patch,
-    }.items():
+    sides = {"label, and the base's answer": said.base, "the patch's answer": said.patch}
+    for title, side in sides.items():
         table[title] = [f"{classes[slot]} ({p[slot]:.0%})" for p, slot in zip(*side, strict=True)]
     if columns:
         table["cells"] = [_cells(columns, row) for row in rows.x]
     shown = page.table(list(table), zip(*table.values(), strict=True), prose=bool(columns))
-    return [
-        *page.section("Answers that the patch broke", "These are the latest in this run."),
-        shown,
-    ]
+    return [*page.section("Answers that the patch broke", "These are the latest."), shown]
 
 
 def typical(rows: Records) -> list[page.Html]:
     """The `rows` that stand for a shift, if they are images or text: columns would say nothing."""
-    title, caption = (
-        "Typical new rows",
-        "Of the rows that raised the latest alarm, these stand for the new kind.",
-    )
+    title = "Typical new rows"
+    caption = "Of the rows that raised the latest alarm, these stand for the new kind."
     x = rows.x[..., None] if rows.x.ndim == 3 else rows.x
     x = x.transpose(0, 2, 3, 1) if x.ndim == 4 and x.shape[3] not in (1, 3) else x
     if x.ndim == 4 and x.shape[3] in (1, 3) and min(x.shape[1:3]) >= _LEAST_SIDE:

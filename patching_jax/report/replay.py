@@ -17,10 +17,8 @@ _FINAL_BATCHES, _MOST_POINTS, _LEAST_TIMES = 5, 60, 4
 
 def right(replay: np.recarray) -> pd.DataFrame:
     """100 where the base or the patch was right, by the number of the batch."""
-    batches = pd.Index(replay.batch, name="batch")
-    return pd.DataFrame(
-        100.0 * (replay.labels == replay.truth[:, None]), batches, ["base", "patch"]
-    )
+    hits = 100.0 * (replay.labels == replay.truth[:, None])
+    return pd.DataFrame(hits, pd.Index(replay.batch, name="batch"), ["base", "patch"])
 
 
 def about(replay: np.recarray, batch_size: int) -> str:

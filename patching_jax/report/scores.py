@@ -77,9 +77,8 @@ def _table(evidence: Evidence, metric: Metric) -> page.Html:
     lines = []
     for name in dict.fromkeys([metric.name, "accuracy", "balanced_accuracy", "auc", "log_loss"]):
         gain = gains.gain(evidence, one := Metric(name, metric.positive))
-        lines.append(
-            [one.heading, one.show(gain.base), one.show(gain.patch), one.show(gain.value, "+")]
-        )
+        scores = map(one.show, (gain.base, gain.patch))
+        lines.append([one.heading, *scores, one.show(gain.value, "+")])
     return page.table(["score", "base", "patch", "gain"], lines)
 
 
@@ -87,10 +86,8 @@ def _calibration(evidence: Evidence, classes: Sequence[str], positive: int) -> p
     figure, (axes,) = plots.panels(height=3.2)
     axes.plot([0, 100], [0, 100], color="#888888", linestyle="--", linewidth=1)
     edges, two = np.linspace(0, 1, np.clip(evidence.rows // 30, 1, 10) + 1)[1:-1], len(classes) == 2
-    for name, (probs, _), colour in (
-        ("base", evidence.base, "#333333"),
-        ("patch", evidence.patch, "#d55e00"),
-    ):
+    for name, colour in {"base": "#333333", "patch": "#d55e00"}.items():
+        probs = getattr(evidence, name).probs
         slots = np.full(evidence.rows, positive) if two else probs.argmax(1)
         said = probs[np.arange(evidence.rows), slots]
         pairs = pd.DataFrame({"given": said, "came": evidence.truth == slots})

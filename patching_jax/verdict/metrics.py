@@ -92,9 +92,7 @@ class Metric:
 
     def score(self, evidence: Evidence, said: Said) -> float:
         """The score of what was `said` of the rows of `evidence`; NaN if they cannot give one."""
-        means = [
-            np.average(values, weights=weights) for values, weights in self._means(evidence, said)
-        ]
+        means = [np.average(v, weights=w) for v, w in self._means(evidence, said)]
         return self.scale * float(np.mean(means)) if means else np.nan
 
     def influence(self, evidence: Evidence, said: Said) -> Influence:
@@ -139,9 +137,8 @@ class Metric:
 
 def confusion(truth: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
     """`[classes, classes]`: how often each of the answers `labels` was given, by the `truth`."""
-    return np.bincount(truth.astype(int) * classes + labels, minlength=classes**2).reshape(
-        classes, -1
-    )
+    pairs = truth.astype(int) * classes + labels
+    return np.bincount(pairs, minlength=classes**2).reshape(classes, classes)
 
 
 def _ranks(member: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> Iterator[tuple]:
