@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from patching_jax.files import stream
-from patching_jax.files.depth import Levels
 from patching_jax.files.options import Options
+from patching_jax.files.rows import Levels
 from patching_jax.files.schema import Column, Schema
 
 # What is taken from each channel of a pixel from 0 to 255, and what the rest is divided by.

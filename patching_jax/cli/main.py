@@ -1,5 +1,7 @@
 """`patching-jax VERB ...`: finds the verb's module, and imports nothing else."""
 
+import atexit
+import gc
 import importlib
 import sys
 from collections.abc import Sequence
@@ -24,6 +26,9 @@ VERBS = {
 
 def main(argv: Sequence[str] | None = None) -> None:
     """Runs the verb that `argv` (by default the command line) names."""
+    if argv is None:  # Searching the imports for garbage, also at exit, would be a fifth of a run.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     verb, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if verb in ("-h", "--help", "help"):
         print("usage: patching-jax VERB [--flag=value ...]\n")

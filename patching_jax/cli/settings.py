@@ -124,9 +124,7 @@ class Settings(Options):
         return out
 
 
-FLAGS: dict[str, Any] = {
-    field.name: field for field in dataclasses.fields(Settings) if field.metadata
-}
+FLAGS: dict[str, Any] = {n: Settings.__dataclass_fields__[n] for n in Settings.__annotations__}
 
 
 def define(values: flags.FlagValues, verb: str, names: Iterable[str], **helps: str) -> None:

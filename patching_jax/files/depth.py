@@ -5,13 +5,12 @@ to 255. So the values of a whole folder decide, and a dark image stays darker th
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from PIL import Image, TiffImagePlugin
 
-# For each type of pixel, such as "uint16", the values that stand for black and for white.
-Levels = Mapping[str, Sequence[float]]
+from patching_jax.files.rows import Levels
 
 _USUAL_BITS = (8, 12, 16)
 

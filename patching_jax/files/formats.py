@@ -5,11 +5,28 @@ from collections.abc import Collection
 from pathlib import Path
 
 from patching_jax.core.errors import InputError
-from patching_jax.files import archive, arff, delimited, images, jsonl, npz
+from patching_jax.files import archive, arff, delimited, jsonl, npz
 from patching_jax.files.options import Options
 from patching_jax.files.table import Table
 
+# Only these decoders run, whatever a file's first bytes claim.
+IMAGE_FORMATS = {
+    "AVIF": (".avif",),
+    "BMP": (".bmp",),
+    "GIF": (".gif",),
+    "JPEG": (".jfif", ".jpe", ".jpeg", ".jpg"),
+    "PNG": (".png",),
+    "PPM": (".pbm", ".pgm", ".pnm", ".ppm"),
+    "TIFF": (".tif", ".tiff"),
+    "WEBP": (".webp",),
+}
+IMAGE_SUFFIXES = sum(IMAGE_FORMATS.values(), ())
 _UNSUPPORTED = (".xls", ".xlsb", ".ods", ".numbers", ".npy")
+
+
+def is_image(name: str) -> bool:
+    """Whether a file of that `name` is read as an image."""
+    return name.lower().endswith(IMAGE_SUFFIXES)
 
 
 def holds_images(path: Path) -> bool:
@@ -17,7 +34,7 @@ def holds_images(path: Path) -> bool:
     if path.is_dir():
         return not _parquet_parts(path)
     is_zip = _magic(path).startswith(b"PK") and path.suffix.lower() not in (".xlsx", ".xlsm")
-    return is_zip and any(map(images.is_image, archive.members(path)))
+    return is_zip and any(map(is_image, archive.members(path)))
 
 
 def open_table(path: Path, options: Options, expected: Collection[str] = ()) -> Table:
@@ -47,7 +64,7 @@ def _parquet_parts(folder: Path) -> list[Path]:
     """The Parquet files under `folder`, part-2 before part-10, or none if it holds images."""
     names = []
     for name in archive.members(folder):
-        if images.is_image(name):
+        if is_image(name):
             return []
         # Spark keeps its own records in _SUCCESS, _metadata and _temporary. Hive adds no suffix.
         own = any(step.startswith("_") and "=" not in step for step in name.split("/"))

@@ -12,21 +12,10 @@ from PIL import Image, ImageOps
 
 from patching_jax.core.errors import InputError
 from patching_jax.files import archive, cells, depth, limits
-from patching_jax.files.rows import UNLABELLED, Records
+from patching_jax.files.formats import IMAGE_FORMATS, IMAGE_SUFFIXES, is_image
+from patching_jax.files.rows import UNLABELLED, Levels, Records
 
-# Only these decoders run, whatever a file's first bytes claim.
-_FORMATS = {
-    "AVIF": (".avif",),
-    "BMP": (".bmp",),
-    "GIF": (".gif",),
-    "JPEG": (".jfif", ".jpe", ".jpeg", ".jpg"),
-    "PNG": (".png",),
-    "PPM": (".pbm", ".pgm", ".pnm", ".ppm"),
-    "TIFF": (".tif", ".tiff"),
-    "WEBP": (".webp",),
-}
-_SUFFIXES = sum(_FORMATS.values(), ())
-_MAY_BE_DEEP = _FORMATS["PNG"] + _FORMATS["PPM"] + _FORMATS["TIFF"]
+_MAY_BE_DEEP = IMAGE_FORMATS["PNG"] + IMAGE_FORMATS["PPM"] + IMAGE_FORMATS["TIFF"]
 _UNLABELLED_FOLDERS = ("unlabelled", "unlabeled")
 _CHUNK_ROWS = 32
 _BOMB = Image.DecompressionBombWarning
@@ -34,12 +23,7 @@ _BOMB = Image.DecompressionBombWarning
 T = TypeVar("T")
 
 
-def is_image(name: str) -> bool:
-    """Whether a file of that `name` is read as an image."""
-    return name.lower().endswith(_SUFFIXES)
-
-
-def survey(path: Path, known: depth.Levels) -> tuple[dict[str, str], depth.Levels, list[str]]:
+def survey(path: Path, known: Levels) -> tuple[dict[str, str], Levels, list[str]]:
     """The label of each image by its sorted relative path, the levels, and notes for the user.
 
     Levels that are `known` from earlier images hold for these too.
@@ -47,7 +31,7 @@ def survey(path: Path, known: depth.Levels) -> tuple[dict[str, str], depth.Level
     found = sorted(archive.members(path))
     parts = {name: archive.steps(name) for name in found if is_image(name)}
     if not parts:
-        raise InputError(f"{path} holds no images ({', '.join(_SUFFIXES)}).")
+        raise InputError(f"{path} holds no images ({', '.join(IMAGE_SUFFIXES)}).")
     wrappers = _wrappers(list(parts.values()), zipped=not path.is_dir())
     labels = {name: _label(steps[wrappers:]) for name, steps in parts.items()}
     levels, notes = dict(known), []
@@ -68,7 +52,7 @@ def read_images(
     path: Path,
     labelled: Sequence[tuple[str, str]],
     shape: tuple[int, int, int],
-    levels: depth.Levels,
+    levels: Levels,
 ) -> Iterator[Records]:
     """The images with these names and labels, as uint8 of `shape` (height, width, 1 or 3)."""
 
@@ -110,7 +94,7 @@ def _each(path: Path, names: Iterable[str], work: Callable[[Image.Image], T]) ->
             with zipped.open(name) if zipped else (path / name).open("rb") as file:
                 try:
                     with warnings.catch_warnings(action="ignore", category=_BOMB):
-                        image = Image.open(file, formats=tuple(_FORMATS))
+                        image = Image.open(file, formats=tuple(IMAGE_FORMATS))
                     if image.width * image.height > limits.MAX_IMAGE_PIXELS:
                         raise Image.DecompressionBombError
                     yield work(image)

@@ -1,11 +1,14 @@
 """Rows as every reader delivers them, and their regrouping."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 UNLABELLED = ""
+
+# For each type of pixel, such as "uint16", the values that stand for black and for white.
+Levels = Mapping[str, Sequence[float]]
 
 
 class Records(NamedTuple):

@@ -14,11 +14,10 @@ import pandas as pd
 
 from patching_jax.core.errors import InputError
 from patching_jax.core.times import Times, is_date
-from patching_jax.files import encode, formats, images, join
-from patching_jax.files.depth import Levels
+from patching_jax.files import encode, formats, join
 from patching_jax.files.labels import Spellings
 from patching_jax.files.options import Options
-from patching_jax.files.rows import UNLABELLED, Records
+from patching_jax.files.rows import UNLABELLED, Levels, Records
 from patching_jax.files.schema import FEW_VALUES, Schema, infer
 from patching_jax.files.table import LABEL_NAMES, Table
 
@@ -174,6 +173,8 @@ def open_images(
 
     `known` are the levels of earlier images of more than 8 bits, by which these are scaled too.
     """
+    from patching_jax.files import images  # Tables need no Pillow.
+
     if not formats.holds_images(path):
         raise InputError(f"{path} is not a folder or a zip of images, which the model takes.")
     labels, levels, notes = images.survey(path, known or {})

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -18,6 +21,16 @@ def test_predict_gives_the_stored_patchers_answers(tmp_path, repaired, frame, ve
     np.testing.assert_allclose(answers.iloc[:, 3:], patcher.predict_proba(frame), atol=1e-4)
     assert (answers["prediction"] == frame["label"])[500:].mean() > 0.95
     assert repaired.state.read_bytes() == before
+
+
+def test_predict_imports_nothing_for_reports_or_other_formats(tmp_path, repaired):
+    program = (
+        "import sys; from patching_jax.cli.main import main; main(); "
+        "print({'matplotlib', 'PIL', 'openpyxl', 'clevercsv', 'tqdm'} & set(sys.modules))"
+    )
+    flags = f"--stream={repaired.out / 'stream.csv'}", f"--state={repaired.state}"
+    command = [sys.executable, "-c", program, "predict", *flags, f"--out={tmp_path}"]
+    assert subprocess.check_output(command, text=True).splitlines()[-1] == "set()"
 
 
 @pytest.mark.parametrize("header", [True, False])

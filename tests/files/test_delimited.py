@@ -116,6 +116,12 @@ def test_the_user_settles_an_ambiguous_decimal_mark(read, mark, value):
     assert rows.x[0, 0] == np.float32(value)
 
 
+def test_the_known_columns_settle_the_separator(read):
+    text = "tags,a,label\n1|2|3|4|5|6|7|8|9,1,x\n" + "9|8|7|6|5|4|3|2|1,2,y\n" * 20
+    stream, rows = read(text, known=["tags", "a"])
+    assert (stream.size, rows.x[0].tolist()) == (21, ["1|2|3|4|5|6|7|8|9", 1])
+
+
 def test_a_fault_past_the_first_chunk_has_the_right_line(read):
     with pytest.raises(InputError, match="line 12002, column 'a'"):
         read("a,label\n" + "1,x\n2,y\n" * 6000 + "oops,x\n")
