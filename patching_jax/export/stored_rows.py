@@ -169,7 +169,7 @@ def _replayed(full: PatcherState, reduced: PatcherState) -> Cost | None:
 def _pool(state: PatcherState) -> Encoded | None:
     """The latest rows, unless the state has them only folded, or at another layer."""
     few: Any = state.few
-    pool = jax.device_get(few.state.pool)
+    pool = few.state.pool
     elsewhere = state.leader and any(state.answering) and state.leader.layer != few.layer
     if elsewhere or pool.features.shape[1] != few.width:
         return None

@@ -11,9 +11,9 @@ of the reference's class means. What no such mixture explains has moved within t
 
 from typing import NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from patching_jax.few_labels import kernel
 from patching_jax.few_labels.state import BLOCK, CALM, NO_LABEL, SHARES, WITHIN, Alarm, Queue
@@ -56,7 +56,7 @@ def memberships(reference: Queue) -> jax.Array:
 
 
 def baseline(reference: Queue) -> Baseline:
-    """What `observe` compares rows with."""
+    """What `evidence` compares rows with."""
     masks = reference.held & (jnp.arange(len(reference.held)) % 2 == jnp.arange(2)[:, None])
     standardise = kernel.standardiser(reference.features, masks[0])
     points = standardise(reference.features)
@@ -69,15 +69,6 @@ def baseline(reference: Queue) -> Baseline:
     projections = directions @ jnp.linalg.solve(overlaps, directions.mT)
     scarce = counts.min((0, 1)) < _FEWEST_MEMBERS
     return Baseline(standardise, points, gram, halves, projections, scarce)
-
-
-def observe(alarm: Alarm, known: Baseline, rows: dict[str, jax.Array], count: jax.Array) -> Alarm:
-    """The alarm after the first `count` of `rows`, which must not overfill the current block."""
-    chex.assert_shape(rows["features"], (BLOCK, known.points.shape[1]))
-    alarm = alarm._replace(window=alarm.window.push(rows, count), waiting=alarm.waiting + count)
-    due = (alarm.waiting == BLOCK) & (alarm.window.length == 2 * BLOCK) & known.halves.any()
-    alarm = alarm._replace(waiting=alarm.waiting % BLOCK)
-    return jax.lax.cond(due, lambda: _decide(alarm, evidence(known, alarm.window)), lambda: alarm)
 
 
 def evidence(known: Baseline, window: Queue) -> jax.Array:
@@ -119,17 +110,16 @@ def novelty(known: Baseline, features: jax.Array, mask: jax.Array) -> jax.Array:
     return kernel.mean(among, mask) - across @ known.halves.mean(0)
 
 
-def _decide(alarm: Alarm, scores: jax.Array) -> Alarm:
+def decide(alarm: Alarm, scores: np.ndarray) -> Alarm:
     """Raises the alarm on one clear test, and lowers it after many that show nothing."""
-
-    def verdict(level: float) -> jax.Array:
-        kind = jnp.where(scores[1] > level, WITHIN, jnp.where(scores[0] > level, SHARES, CALM))
-        return kind.astype(jnp.int32)
-
-    kind = jnp.maximum(alarm.kind, verdict(_RAISE))
-    doubts = jnp.where(verdict(_KEEP) < kind, alarm.doubts + 1, 0)
-    kind = jnp.where(doubts == _PATIENCE, verdict(_KEEP), kind)
-    return alarm._replace(kind=kind, doubts=doubts % _PATIENCE)
+    clear, likely = (
+        WITHIN if scores[1] > level else SHARES if scores[0] > level else CALM
+        for level in (_RAISE, _KEEP)
+    )
+    kind = max(alarm.kind, clear)
+    doubts = alarm.doubts + 1 if likely < kind else 0
+    kind = likely if doubts == _PATIENCE else kind
+    return alarm._replace(kind=np.int32(kind), doubts=np.int32(doubts % _PATIENCE))
 
 
 def _grouped(probs: jax.Array) -> jax.Array:

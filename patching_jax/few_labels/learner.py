@@ -1,22 +1,19 @@
 """The patch for few labels and its router. Every function is pure, and none decides who answers.
 
-`set_reference`, `observe` and `update` only keep rows, and are cheap. The work is in `survey`, a
-function of the reference and the support, and in `solve`, which adds the labels. A caller keeps
-their results until those change, and needs neither while there is no label and no trust.
+The work is in `survey`, a function of the reference and the support, and in `solve`, which adds the
+labels. A caller keeps their results until those change.
 
 Shapes: `n` rows, `k` folded features, `o` outputs of the base, `c` class slots.
 """
 
 from typing import Any, NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 
 from patching_jax.few_labels import acquisition, alarm, geometry, kernel, patch, router
-from patching_jax.few_labels.state import BLOCK, CALM, LABELLED_ROWS, NO_LABEL, WITHIN, State
+from patching_jax.few_labels.state import NO_LABEL, WITHIN, State
 
-_LONGEST_WAIT = 2048
 # In total variation: a smaller shift is not worth recentring for.
 _LEAST_DISTANCE = 0.25
 _DOUBT_SHARPNESS, _SUREST = 4.0, 0.98
@@ -69,78 +66,6 @@ class Solution(NamedTuple):
     patch: patch.Linear
     rows: patch.Regression
     record: Record
-
-
-def set_reference(
-    state: State, features: jax.Array, base_probs: jax.Array, labels: jax.Array, count: jax.Array
-) -> State:
-    """`state` with the first `count` rows as its reference. `labels` may be `NO_LABEL`."""
-    chex.assert_equal_shape_prefix([features, base_probs, labels], 1)
-    zero = jnp.int32(0)
-    rows = {"features": features, "base_probs": base_probs, "labels": labels}
-    window = state.alarm.window._replace(length=zero)
-    return state._replace(
-        reference=state.reference._replace(length=zero).push(rows, count),
-        alarm=state.alarm._replace(window=window, waiting=zero, kind=zero + CALM, doubts=zero),
-    )
-
-
-def observe(
-    state: State,
-    known: alarm.Baseline,
-    features: jax.Array,
-    base_probs: jax.Array,
-    count: jax.Array,
-) -> tuple[State, jax.Array]:
-    """Takes up to `count` rows without labels, and stops early if the alarm rises.
-
-    Returns:
-        The state, and the number of rows taken.
-    """
-    chex.assert_equal_shape_prefix([features, base_probs], 1)
-    rows = {"features": features, "base_probs": base_probs}
-    padded = jax.tree.map(lambda column: jnp.pad(column, ((0, BLOCK), (0, 0))), rows)
-
-    def take(carry: tuple[alarm.Alarm, jax.Array, jax.Array]) -> tuple:
-        before, start, _ = carry
-        block = jax.tree.map(lambda rows: jax.lax.dynamic_slice_in_dim(rows, start, BLOCK), padded)
-        size = jnp.minimum(count - start, BLOCK - before.waiting)
-        after = alarm.observe(before, known, block, size)
-        return after, start + size, after.kind > before.kind
-
-    watching, taken, raised = jax.lax.while_loop(
-        lambda carry: (carry[1] < count) & ~carry[2],
-        take,
-        (state.alarm, jnp.int32(0), jnp.bool_(False)),
-    )
-    state = _pooled(state._replace(alarm=watching), rows, taken)
-    # The rows from before a shift would blur the picture of those after it.
-    moved = raised & (watching.kind == WITHIN)
-    kept = jnp.where(moved, jnp.minimum(state.pool.length, 2 * BLOCK), state.pool.length)
-    return state._replace(
-        pool=state.pool._replace(length=kept),
-        age=jnp.where(moved, kept, state.age),
-        fresh=jnp.where(moved, kept, state.fresh),
-    ), taken
-
-
-def update(state: State, rows: dict[str, jax.Array], count: jax.Array) -> State:
-    """Takes the first `count` of the `rows`, which have the columns of `State.labelled`."""
-    # After a change that another member has found, the pool will change too. Where labels are
-    # plenty, the patch matters less and such changes are common, so surveys stay rare.
-    young = jnp.where(state.labelled.length < LABELLED_ROWS, 4 * BLOCK, _LONGEST_WAIT)
-    age = jnp.where(rows["changed"].any(), jnp.minimum(state.age, young), state.age)
-    return _pooled(state._replace(labelled=state.labelled.push(rows, count), age=age), rows, count)
-
-
-def is_stale(age: jax.Array, fresh: jax.Array) -> jax.Array:
-    """Whether the pool has changed enough for a `refresh`: often after a change, then seldom."""
-    return 4 * fresh > jnp.minimum(age, 4 * _LONGEST_WAIT - 1)
-
-
-def refresh(state: State) -> State:
-    """`state` with the pool as its support."""
-    return state._replace(support=state.pool, fresh=jnp.zeros_like(state.fresh))
 
 
 def survey(state: State) -> Survey:
@@ -219,12 +144,6 @@ def query(
     preference = jnp.where(teaches, jnp.float32(1), 1e-4) * (jnp.arange(len(features)) < rows)
     covariance = acquisition.covariance(solution.rows, embedded)
     return acquisition.choose(covariance, doubt * preference, preference, budget)
-
-
-def _pooled(state: State, rows: dict[str, jax.Array], count: jax.Array) -> State:
-    # Counters stop at what `is_stale` needs, so that an endless stream cannot overflow them.
-    age, fresh = (jnp.minimum(past + count, 4 * _LONGEST_WAIT) for past in (state.age, state.fresh))
-    return state._replace(pool=state.pool.push(rows, count), age=age, fresh=fresh)
 
 
 def _base_error(state: State) -> jax.Array:

@@ -1,7 +1,7 @@
-"""The member for few labels: its pure learner, compiled once and fed padded NumPy arrays.
+"""The member for few labels: its rows, and its pure functions, compiled once.
 
 It starts with the first reference or observed row. Until then, the first labelled rows are only
-kept in NumPy, so that a stream that is all labelled compiles none of it and is not answered by it.
+kept, so that a stream that is all labelled compiles none of it and is not answered by it.
 """
 
 import dataclasses
@@ -20,7 +20,7 @@ from patching_jax.core.errors import InputError
 from patching_jax.core.validation import Rows
 from patching_jax.few_labels import acquisition, alarm, learner
 from patching_jax.few_labels import state as kept
-from patching_jax.few_labels.state import BLOCK, NO_LABEL, WITHIN, State
+from patching_jax.few_labels.state import BLOCK, NO_LABEL, WITHIN, Columns, State
 from patching_jax.patcher import moved_columns
 from patching_jax.patcher.events import Event, event
 from patching_jax.storage import trees
@@ -29,12 +29,9 @@ from patching_jax.storage.programs import Program
 LEAST_REFERENCE = 50
 FIRST_ROWS = 256
 CELLS = "(cells)"  # What the ledger calls the cells of those rows, among its layers.
-_PIECE = 256
 _UNSUPERVISED = ("baseline", "survey")
 # The limit on threads holds for the whole process, and each holder restores what it found.
 _LAPACK_LOCK = concurrency.Lock()
-
-Columns = dict[str, np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -71,7 +68,7 @@ class FewLabels:
         """Whether it has a say in the answers, as it has after a label or a trusted alarm."""
         if (state := self.state) is None:
             return False
-        return int(state.labelled.length) > 0 or (self.trust and int(state.alarm.kind) == WITHIN)
+        return bool(state.labelled.length or (self.trust and state.alarm.kind == WITHIN))
 
     def on(self, layer: str) -> Self:
         """Reading `layer`, unless it has one already."""
@@ -123,27 +120,26 @@ class FewLabels:
         rows, new, events = self._rows(encoded), self._started(encoded), []
         if self.state is None and FIRST_ROWS - new.room >= LEAST_REFERENCE:
             new = new._referring(new.first)
-        cells, start = moved_columns.cells(table), 0
-        while start < len(cells):
-            piece = slice(start, start + (new.room or _PIECE))
-            part, before = (
-                {name: column[piece] for name, column in rows.items()},
-                new._started_state,
-            )
-            given = *_padded(part, _PIECE).values(), np.int32(len(part["features"]))
-            state, count = _jit(learner.observe)(before, new._baseline(), *given)
-            taken = cells[start : start + int(count)]
-            start += len(taken)
-            tables = {**new.tables, "recent": _joined(new.tables.get("recent"), taken)[-BLOCK:]}
-            # Observed rows bear on the fit only through the alarm, until the next refresh.
-            same = (kind := int(state.alarm.kind)) == int(before.alarm.kind)
-            keep = list(new._derived) if same else _UNSUPERVISED
-            new = new._with(state, keep, observed=new.observed + len(taken), tables=tables)
-            if kind > int(before.alarm.kind):
+        cells = moved_columns.cells(table)
+        rows |= {"labels": np.full(len(cells), NO_LABEL), "cells": cells}
+        while len(rows["cells"]):
+            before = new._started_state
+            size = min(BLOCK - before.alarm.waiting, new.room or BLOCK)
+            part, rows = ({k: v[cut] for k, v in rows.items()} for cut in np.s_[:size, size:])
+            state, recent = before.observing(part), _joined(new.tables.get("recent"), part["cells"])
+            window, waiting, *_ = state.alarm
+            if not waiting and window.length == 2 * BLOCK and state.reference.length:
+                scores = np.asarray(_jit(alarm.evidence)(new._baseline(), window))
+                state = state.alarmed(alarm.decide(state.alarm, scores))
+            # Observed rows bear on the fit only through the alarm, until they become its support.
+            keep = list(new._derived) if state.alarm.kind == before.alarm.kind else _UNSUPERVISED
+            tables = {**new.tables, "recent": recent[-BLOCK:]}
+            new = new._with(state, keep, observed=new.observed + len(part["cells"]), tables=tables)
+            if state.alarm.kind > before.alarm.kind:
                 moved = moved_columns.most(tables["reference"], tables["recent"], names)
-                move = "within" if kind == WITHIN else "shares"
+                move = "within" if state.alarm.kind == WITHIN else "shares"
                 events.append(event("shift", new.observed - 1, move=move, columns=moved))
-            new = new._collect({**part, "labels": np.full(len(taken), NO_LABEL), "cells": taken})
+            new = new._collect(part)
         return new, events
 
     def learn(self, cells: np.ndarray, encoded: Encoded, columns: Columns) -> Self:
@@ -151,23 +147,24 @@ class FewLabels:
         rows = {**self._rows(encoded), **columns}
         new = dataclasses.replace(self, width=encoded.features[str(self.layer)].shape[1])
         if self.state is not None:
-            new = new._labelled(rows)
+            new = new._with(self.state.learning(rows))
         return new._collect({**rows, "cells": cells}) if new.room else new
 
     def settled(self) -> Self:
         """At the end of a call: with a new support, if one is due."""
-        if self.state is None or not _jit(learner.is_stale)(self.state.age, self.state.fresh):
+        if self.state is None or not self.state.stale:
             return self
-        return self._with(learner.refresh(self.state), keep=("baseline",))
+        refreshed = self.state._replace(support=self.state.pool, fresh=np.int32(0))
+        return self._with(refreshed, keep=("baseline",))
 
     def choose(self, encoded: Encoded, budget: int, classes: int) -> np.ndarray:
         """The indices `[budget]` that teach the patch most, among at most `POOL_ROWS` rows."""
         rows = self._rows(encoded)
         count = np.int32(len(encoded.probs))
         new = self
-        if 2 * int(self._started_state.support.length) < count:
+        if 2 * self._started_state.support.length < count:
             # The rows on offer are more than it has seen, so they stand in for the pool.
-            pool = self._started_state.pool.push(_padded(rows, kept.POOL_ROWS), count)
+            pool = self._started_state.pool.push(rows)
             new = self._with(self._started_state._replace(support=pool), keep=())
         fitted = new.state, *new.fitted(classes)
         features = padding.pad_to(rows["features"], kept.POOL_ROWS)
@@ -198,7 +195,7 @@ class FewLabels:
         """With nothing but a reference that was set, less rows with these `keys` or `features`."""
         if self.state is None or "keys" not in self.tables:
             return type(self)(self.trust)
-        columns, count = jax.device_get(self.state.reference)
+        columns, count = self.state.reference
         rows = {name: column[-int(count) :] for name, column in columns.items()}
         rows |= {"cells": self.tables["reference"], "keys": self.tables["keys"]}
         stays = ~np.isin(rows["keys"], keys)
@@ -222,7 +219,7 @@ class FewLabels:
         """The value for which `stored` gave these."""
         state = None
         if named := trees.under("state/", arrays):
-            state = trees.restore(kept.init(meta["width"], outputs), named)
+            state = jax.device_get(trees.restore(kept.init(meta["width"], outputs), named))
         first, tables = (trees.under(f"{name}/", arrays) for name in ("first", "tables"))
         return cls(**meta, state=state, first=first, tables=tables)
 
@@ -249,17 +246,9 @@ class FewLabels:
         if self.state is not None:
             return self
         width = encoded.features[str(self.layer)].shape[1]
-        new = self._with(kept.init(width, encoded.probs.shape[1]), width=width)
+        new = self._with(blank := kept.init(width, encoded.probs.shape[1]), width=width)
         # Once they are full, the first rows are no longer the latest labels.
-        return new._labelled(self.first) if self.first and self.room else new
-
-    def _labelled(self, rows: Columns) -> Self:
-        state = self._started_state
-        for piece in padding.pieces(len(rows["labels"]), _PIECE):
-            part = {name: rows[name][piece] for name in state.labelled.columns}
-            count = np.int32(piece.stop - piece.start)
-            state = _jit(learner.update)(state, _padded(part, _PIECE), count)
-        return self._with(state)
+        return new._with(blank.learning(self.first)) if self.first and self.room else new
 
     def _collect(self, rows: Columns) -> Self:
         """With those of `rows` that are among the first, which become the reference when full."""
@@ -273,9 +262,7 @@ class FewLabels:
 
     def _referring(self, rows: Columns) -> Self:
         labels = np.where(rows["labels"] < rows["base_probs"].shape[1], rows["labels"], NO_LABEL)
-        given = rows["features"], rows["base_probs"], labels.astype(np.int32)
-        padded = (padding.pad_to(column, kept.REFERENCE_ROWS) for column in given)
-        state = _jit(learner.set_reference)(self.state, *padded, np.int32(len(labels)))
+        state = self._started_state.referring({**rows, "labels": labels})
         tables = {"reference": rows["cells"]} | ({"keys": rows["keys"]} if "keys" in rows else {})
         return self._with(state, keep=(), first={}, tables=tables)
 
@@ -319,10 +306,6 @@ def _active(classes: int) -> np.ndarray:
 
 def _close(a: jax.Array, b: jax.Array) -> bool:
     return np.allclose(a, b, rtol=1e-4, atol=1e-5)
-
-
-def _padded(columns: Columns, size: int) -> dict[str, Any]:
-    return {name: padding.pad_to(column, size) for name, column in columns.items()}
 
 
 def _joined(old: np.ndarray | None, new: np.ndarray) -> np.ndarray:

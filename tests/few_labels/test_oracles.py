@@ -38,10 +38,10 @@ def gaussian(a, b):
 
 def test_a_queue_holds_the_latest_rows_in_order():
     random, pushed = np.random.default_rng(0), []
-    held, push = queue(np.zeros((0, 1)), 8), jax.jit(Queue.push)
+    held = queue(np.zeros((0, 1)), 8)
     for count in random.integers(0, 12, 20):
         rows = random.normal(size=(11, 1)).astype("f")
-        held = push(held, {"features": rows}, count)
+        held = held.push({"features": rows[:count]})
         pushed += rows[:count].tolist()
         assert np.asarray(held.features)[np.asarray(held.held)].tolist() == pushed[-8:]
 

@@ -213,3 +213,13 @@ def test_the_status_names_the_patch_for_few_labels_when_that_answers(referred, s
     assert patcher.status().shares["few_labels"] == 0
     assert patcher.configure(trust_unlabelled=True).status().shares["few_labels"] == 1
     assert patcher.status().shares["base"] == 0
+
+
+@pytest.mark.parametrize("rows", [60, 400, 700])
+def test_naming_the_reference_again_keeps_the_alarm_and_another_replaces_it(blobs, shifted, rows):
+    reference = blobs.original(rows, 0)[0]
+    patcher = Patcher(blobs.base(), blobs.names).set_reference(reference)
+    patcher.observe(shifted(300, 1)[0]).set_reference(reference).observe(shifted(300, 2)[0])
+    assert len(shifts(patcher)) == 1
+    patcher.set_reference(blobs.original(50, 3)[0])
+    assert np.count_nonzero(patcher._state.few.state.reference.features.any(1)) == 50
