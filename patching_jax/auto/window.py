@@ -145,7 +145,7 @@ def push(window: Window, block: Examples, count: jax.Array) -> Window:
 
 def read(rings: Any, numbers: jax.Array) -> Any:
     """What a pytree of a window's `rings` holds of the rows with these `numbers` `[n]`."""
-    return jax.tree.map(lambda ring: ring[numbers % len(ring)], rings)
+    return jax.tree.map(lambda ring: ring.take(_places(numbers, len(ring)), 0, mode="clip"), rings)
 
 
 def record(
@@ -165,7 +165,7 @@ def rewind(window: Window, rows: jax.Array) -> Window:
 
 def ages(window: Window, size: int) -> jax.Array:
     """`[size]`, how many rows before `end` have followed the row in each place of such a ring."""
-    return (window.end - 1 - jnp.arange(size, dtype=jnp.int32)) % size
+    return _places(window.end - 1 - jnp.arange(size, dtype=jnp.int32), size)
 
 
 def usable(window: Window) -> jax.Array:
@@ -177,14 +177,28 @@ def usable(window: Window) -> jax.Array:
 def write(rings: Any, first: jax.Array, blocks: Any, mask: jax.Array) -> Any:
     """Puts the rows of `blocks` under `mask` `[BLOCK]` into `rings`, from the number `first` on."""
 
-    def overwrite(ring: jax.Array, block: jax.Array) -> jax.Array:
-        # Two slices cover a block that wraps around. A scatter would be a loop over its rows.
-        for start in (jnp.minimum(first % len(ring), len(ring) - BLOCK), 0):
-            offsets = (start + jnp.arange(BLOCK) - first) % len(ring)
-            rows = offsets % BLOCK
-            wanted = ((offsets < BLOCK) & mask[rows]).reshape(-1, *[1] * (ring.ndim - 1))
-            part = jnp.where(wanted, block[rows], jax.lax.dynamic_slice_in_dim(ring, start, BLOCK))
-            ring = jax.lax.dynamic_update_slice_in_dim(ring, part, start, 0)
-        return ring
+    (size,) = {len(ring) for ring in jax.tree.leaves(rings)}
+    first = _places(first, size)
 
-    return jax.tree.map(overwrite, rings, blocks)
+    def write_slice(turn: jax.Array, rings: Any) -> Any:
+        start = jnp.where(turn == 0, jnp.minimum(first, size - BLOCK), 0)
+        offsets = _places(start + jnp.arange(BLOCK) - first, size)
+        wanted = (offsets < BLOCK) & read(mask, offsets)
+
+        def overwrite(ring: jax.Array, new: jax.Array) -> jax.Array:
+            old = jax.lax.dynamic_slice_in_dim(ring, start, BLOCK, allow_negative_indices=False)
+            part = jnp.where(wanted.reshape(-1, *[1] * (ring.ndim - 1)), new, old)
+            return jax.lax.dynamic_update_slice_in_dim(
+                ring, part, start, 0, allow_negative_indices=False
+            )
+
+        return jax.tree.map(overwrite, rings, read(blocks, offsets))
+
+    # A block that wraps around takes a second slice. A scatter would be a loop over its rows.
+    return jax.lax.fori_loop(0, 1 + (first > size - BLOCK), write_slice, rings)
+
+
+def _places(numbers: jax.Array, size: int) -> jax.Array:
+    """`numbers % size` in one operation. XLA would repeat a remainder's six for every reader."""
+    assert size.bit_count() == 1
+    return numbers & (size - 1)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from patching_jax.auto import window
+from patching_jax.auto import embedding, window
 from patching_jax.auto.expert import MANY_CLASSES, Expert, Lesson, View
 from patching_jax.core.learner import role_key
 from patching_jax.networks.fast_paths import random_bits
@@ -102,7 +102,9 @@ class Trees(Expert):
         columns, thresholds = _draw_splits(pool_key, view, self.pool)
         # With a last split that sends every row right, the same product gives a node's totals.
         above = jnp.append(thresholds, -jnp.inf)[:, None]
-        right = (view.window.rows.hashed.T[jnp.append(columns, 0)] > above).astype(jnp.float32)
+        right = (_as_rows(view.window.rows.hashed, jnp.append(columns, 0)) > above).astype(
+            jnp.float32
+        )
         sketch = _uniform(sketch_key, (residuals.shape[1], _SKETCH)) - 0.5
         moments = jnp.concatenate([curvature.sum(1, keepdims=True), residuals @ sketch], 1)
 
@@ -138,6 +140,13 @@ def logits(forest: Forest, x: jax.Array) -> jax.Array:
         return total + tree.values[node - inner], None
 
     return jax.lax.scan(add, jnp.zeros((len(x), forest.values.shape[2]), x.dtype), forest)[0]
+
+
+def _as_rows(x: jax.Array, columns: jax.Array) -> jax.Array:
+    """`x.T[columns]`. Without the barrier, XLA's CPU backend would walk down each column of `x`."""
+    if x.shape[1] > len(columns):
+        return jax.lax.optimization_barrier(embedding.take_columns(x, columns)).T
+    return jax.lax.optimization_barrier(x.T)[columns]
 
 
 def _draw_splits(key: jax.Array, view: View, count: int) -> tuple[jax.Array, jax.Array]:
