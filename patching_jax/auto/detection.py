@@ -80,6 +80,11 @@ def start() -> Detector:
     return Detector(jnp.float32(0), jnp.zeros(2, jnp.float32), jnp.full(2, 10, jnp.float32))
 
 
+def no_split() -> Split:
+    """The split of no rows."""
+    return Split(jnp.float32(0), jnp.int32(0), jnp.float32(0), jnp.zeros(2, jnp.float32))
+
+
 def restart(detector: Detector, rows: jax.Array, means: jax.Array) -> Detector:
     """Forgets all but the last `rows` rows that counted, whose mean losses `[2]` are given."""
     return detector._replace(rows=rows, losses=rows * means)

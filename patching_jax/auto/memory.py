@@ -1,4 +1,4 @@
-"""The patches of past concepts, and the test of whether one of them has come back."""
+"""The records of past concepts, and the test of whether one of them has come back."""
 
 from typing import NamedTuple
 
@@ -25,10 +25,10 @@ _EMPTY, _PASSING = 2**28, 2**20
 
 @stored_as("patches", "concepts", "losses", "rows", "idle", "place")
 class Memory(NamedTuple):
-    """A fixed number `s` of places, each holding a concept as it last was while all was calm.
+    """A fixed number `s` of places, each with the record of a concept.
 
     Attributes:
-        patches: Their own parts, stacked. Places fill in order, and hold zeros until then.
+        calm: The own part of the active concept's patch, as it last was while all was calm.
         concepts: `[s]` int32, the number of the concept in each place, or -1.
         losses: `[s, 3]`, the recent mean losses of the base, the answers and the own experts.
         rows: `[s]`, the number of rows on record.
@@ -36,7 +36,7 @@ class Memory(NamedTuple):
         place: `[]` int32, that of the active concept.
     """
 
-    patches: Patch
+    calm: Patch
     concepts: jax.Array
     losses: jax.Array
     rows: jax.Array
@@ -44,10 +44,10 @@ class Memory(NamedTuple):
     place: jax.Array
 
 
-def start(patch: Patch, places: int) -> Memory:
-    """A memory of concept 0 alone, with room for patches like `patch`."""
+def start(calm: Patch, places: int) -> Memory:
+    """A memory of concept 0 alone."""
     return Memory(
-        jax.tree.map(lambda leaf: jnp.zeros((places, *leaf.shape), leaf.dtype), patch),
+        calm,
         jnp.full(places, -1, jnp.int32).at[0].set(0),
         jnp.zeros((places, 3), jnp.float32),
         jnp.zeros(places, jnp.float32),
@@ -62,15 +62,10 @@ def keep(memory: Memory, patch: Patch, losses: jax.Array, count: jax.Array) -> M
     rows = jnp.minimum(memory.rows[place] + count, _RECORD_ROWS)
     spans = jnp.maximum(rows * jnp.array(_SPANS, jnp.float32), jnp.maximum(count, 1))
     return memory._replace(
-        patches=jax.tree.map(lambda all_, one: all_.at[place].set(one), memory.patches, patch),
+        calm=patch,
         losses=memory.losses.at[place].add((losses - count * memory.losses[place]) / spans),
         rows=memory.rows.at[place].set(rows),
     )
-
-
-def fetch(memory: Memory, place: jax.Array) -> Patch:
-    """The patch in `place`."""
-    return jax.tree.map(lambda leaf: leaf[place], memory.patches)
 
 
 def recognise(

@@ -16,10 +16,11 @@ _AS_GOOD = 0.02
 _TRIED_ROWS = 128
 
 
-def respond(
-    design: Design, state: State, events: Events, split: Split, active: jax.Array
-) -> tuple[State, Events]:
-    """Changes concept at `split`, and adds that to `events`."""
+def respond(design: Design, state: State, split: Split, active: jax.Array) -> tuple[State, Events]:
+    """Changes concept at `split`, and tells of that one event.
+
+    The active concept's place in `state.past` must hold `state.memory.calm`.
+    """
     past, ring = state.memory, state.window
     losses, rows = _try_stored(design, state, split, active)
     place = memory.recognise(past, split, losses, rows, detection.inflation(state.detector))
@@ -38,7 +39,7 @@ def respond(
         fresh = patch.blank(design.experts, params, ring.rows.hashed.shape[1])
         chosen = jax.tree.map(
             lambda *p: jnp.where(known, *p),
-            memory.fetch(past, place),
+            state.memory.calm,
             patch.own_part(design.experts, fresh),
         )
         # Shared experts know the concept that has just left, so they have to earn a weight again.
@@ -51,16 +52,14 @@ def respond(
             detector=detection.restart(state.detector, jnp.float32(0), split.after),
         )
 
+    moved = memory.move(past, jnp.where(known, place, -1), passing=mild & ~known)
     state = state._replace(
-        memory=memory.move(past, jnp.where(known, place, -1), passing=mild & ~known),
+        memory=moved._replace(calm=jax.tree.map(lambda leaf: leaf[moved.place], state.past)),
         detector=detection.restart(state.detector, split.counted, split.after),
     )
     state = when(known | ~mild, rewind, state)
-    event = Events(
-        jnp.where(known, RETURN, DRIFT).astype(jnp.int32), ring.end - split.rows, status(state)[0]
-    )
-    free = jnp.count_nonzero(events.kinds)
-    return state, jax.tree.map(lambda log, one: log.at[free].set(one, mode="drop"), events, event)
+    kind = jnp.where(known, RETURN, DRIFT).astype(jnp.int32)
+    return state, Events(kind, ring.end - split.rows, status(state)[0])
 
 
 def _try_stored(
@@ -77,8 +76,7 @@ def _try_stored(
         losses = detection.loss(jnp.where(stored.gate.open, probs, rows.base_probs), rows.labels)
         return losses.sum(where=mask) / jnp.maximum(mask.sum(dtype=losses.dtype), 1)
 
-    def try_place(place: jax.Array) -> jax.Array:
-        stored = memory.fetch(state.memory, place)
+    def try_place(stored: patch.Patch) -> jax.Array:
         return jax.lax.cond(stored.rows > 0, mean_loss, lambda _: jnp.float32(1), stored)
 
-    return jax.lax.map(try_place, jnp.arange(design.concepts)), mask.sum(dtype=jnp.float32)
+    return jax.lax.map(try_place, state.past), mask.sum(dtype=jnp.float32)

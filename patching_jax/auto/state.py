@@ -20,11 +20,18 @@ NO_EVENT, DRIFT, RETURN = 0, 1, 2
 MAX_EVENTS = 16
 
 
-@stored_as("projection", "window", "patch", "training", "detector", "memory", "novelty", "trend")
+@stored_as(
+    "projection", "past", "window", "patch", "training", "detector", "memory", "novelty", "trend"
+)
 class State(NamedTuple):
-    """No shape grows with the stream. Class slots are a last axis, and a new slot starts empty."""
+    """No shape grows with the stream. Class slots are a last axis, and a new slot starts empty.
+
+    `past` stacks what `memory.calm` was when the concept in each place was last left. Places fill
+    in order, and hold zeros until then.
+    """
 
     projection: Projection
+    past: Patch
     window: Window
     patch: Patch
     training: Training

@@ -10,15 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from patching_jax import methods
+from patching_jax.auto import learner as auto_learner
+from patching_jax.auto import response
 from patching_jax.auto import state as auto
+from patching_jax.auto.design import Design
 from patching_jax.bases.encoding import Encoded
 from patching_jax.core import padding
 from patching_jax.core.errors import InputError
 from patching_jax.core.learner import Batch, Inputs, State, role_key
-from patching_jax.patcher import recycling
 from patching_jax.patcher.events import Event, event
 from patching_jax.patcher.ledger import Entries
-from patching_jax.patcher.recycling import Held
+from patching_jax.patcher.recycling import Held, release
 from patching_jax.storage import trees
 from patching_jax.storage.programs import Program
 
@@ -99,23 +101,31 @@ class Runner(NamedTuple):
         )
 
     def stored(self, candidate: Candidate) -> dict[str, np.ndarray]:
-        """The arrays of its state by name, less the places that no concept has taken yet."""
-        arrays = trees.flatten(candidate.state)
-        taken = np.sum(arrays.get("memory/concepts", -1) >= 0)
-        return {n: a[:taken] if n.startswith(_REMEMBERED) else a for n, a in arrays.items()}
+        """The arrays of its state by name, with the patches of all concepts stacked."""
+        if isinstance(state := candidate.state, auto.State):
+            patches = _stacked(_remembered(state, candidate.held.past))
+            state = state._replace(memory=state.memory._replace(calm=patches))
+        return trees.flatten(state)
 
-    def restore(self, arrays: Mapping[str, np.ndarray], room: int, classes: int) -> State:
+    def restore(self, arrays: Mapping[str, np.ndarray], room: int, classes: int) -> Held:
         """The state for which `stored` gave `arrays`."""
-        init = methods.assemble(self.method, json.loads(self.design)).init
-        template = jax.eval_shape(init, jax.random.key(0), _example(room, classes))
-        places = len(arrays.get("memory/concepts", ()))
-        filled = {n: padding.pad_to(a, places) for n, a in arrays.items() if _REMEMBERED in n}
-        return trees.restore(template, {**arrays, **filled})
+        like = jax.eval_shape(self._programs.init.function, 0, _example(room, classes))
+        if not isinstance(like, auto.State):
+            return Held(trees.restore(like, arrays))
+        stacks = trees.under(_REMEMBERED, arrays)
+        past = [
+            {name: stack[place] for name, stack in stacks.items()}
+            for place in np.flatnonzero(arrays["memory/concepts"] >= 0)
+        ]
+        calm = {_REMEMBERED + name: a for name, a in past[arrays["memory/place"]].items()}
+        state = trees.restore(like, {**arrays, **calm})
+        return Held(state, tuple(trees.restore(like.memory.calm, one) for one in past))
 
     def grow(self, candidate: Candidate, classes: int) -> Candidate:
         """With slots for `classes`: each old array fills the leading corner of a new one."""
-        state = _fill_corners(self._init(candidate.room, classes), candidate.state)
-        return candidate._replace(held=Held(state))
+        new = self._init(candidate.room, classes)
+        past = tuple(_filled(new.memory.calm, one) for one in candidate.held.past)
+        return candidate._replace(held=Held(_filled(new, candidate.state), past))
 
     def answer(self, candidate: Candidate | None, encoded: Encoded, classes: int) -> np.ndarray:
         """Probabilities `[n, classes]` for at most `UPDATE_ROWS` rows."""
@@ -141,61 +151,54 @@ class Runner(NamedTuple):
             Rows count from `origin`, where the candidate began.
         """
         missed = candidate.missed + end - rows.size - candidate.taught
-        candidate = candidate._replace(taught=end, missed=missed)
-        untrained: dict[int, int] = {}
-        for piece in padding.pieces(rows.size, self._update_rows):
-            step = end - rows.size + piece.start - origin
-            candidate, found = self._update(
-                candidate, rows.part(piece), classes, step, origin + missed
-            )
-            untrained |= found
-        return candidate, untrained
+        candidate, step = candidate._replace(taught=end, missed=missed), end - rows.size - origin
+        return self._taught(candidate, candidate.held.copy(), rows, classes, step, origin + missed)
 
     def rehearsed(
         self, earlier: Candidate | None, like: Candidate, rows: Entries, classes: int
     ) -> Candidate:
         """An `earlier` `auto`, or a new one `like` this, after `rows`, with its gate open."""
         if earlier is None:
-            earlier = like._replace(held=Held(self._init(like.room, classes)))
-        elif earlier.state.novelty.peak.size < classes:
-            earlier = self.grow(earlier, classes)
+            earlier = like._replace(held=Held(own := self._init(like.room, classes)))
+        else:
+            if earlier.state.novelty.peak.size < classes:
+                earlier = self.grow(earlier, classes)
+            own = earlier.held.copy()
         # Its own `Held`, so that its memory is not recycled beside the lasting state's.
-        trained, _ = self.learn(
-            earlier._replace(held=Held(earlier.state)), rows, classes, rows.size, 0
-        )
-        patch = trained.state.patch
-        opened = patch._replace(gate=patch.gate._replace(open=jax.device_put(np.True_)))
-        return trained._replace(held=Held(trained.state._replace(patch=opened)), patched=True)
+        earlier = earlier._replace(held=Held(own, earlier.held.past))
+        state = self._taught(earlier, own, rows, classes, 0, 0)[0].state
+        opened = state.patch._replace(gate=state.patch.gate._replace(open=jax.device_put(np.True_)))
+        return earlier._replace(held=Held(state._replace(patch=opened)), patched=True)
 
-    def _update(
-        self, candidate: Candidate, rows: Entries, classes: int, step: int, origin: int
+    def _taught(
+        self, candidate: Candidate, own: State, rows: Entries, classes: int, step: int, origin: int
     ) -> tuple[Candidate, dict[int, int]]:
-        pad: Callable[..., Any] = functools.partial(padding.pad_to, size=self._update_rows)
-        inputs = _inputs(candidate, candidate.features(rows.encoded), rows.base_probs, classes, pad)
-        columns = map(pad, (rows.label, np.ones(rows.size, bool), rows.weight, rows.late))
-        held, info = candidate.held.advance(
-            self._programs.update, inputs, *columns, np.uint32(self.seed), np.uint32(step % 2**32)
-        )
-        if not isinstance(info, auto.Info):
-            return candidate._replace(held=held, patched=True), {}
-        info = jax.device_get(info)
-        changes = [
-            event(
-                "return" if kind == auto.RETURN else "drift",
-                origin + int(row),
-                concept=int(concept),
-            )
-            for kind, row, concept in zip(*info.events, strict=True)
-            if kind != auto.NO_EVENT
-        ]
-        candidate = candidate._replace(
-            held=held,
-            patched=bool(info.patched),
-            concept=int(info.concept),
-            changes=(*candidate.changes, *changes),
-        )
-        first_rows = enumerate(info.new_classes.tolist())
-        return candidate, {slot: origin + row for slot, row in first_rows if row >= 0}
+        """As `learn`. It uses up `own`, a copy of the candidate's state."""
+        programs, past, changes = self._programs, candidate.held.past, candidate.changes
+        untrained: dict[int, int] = {}
+        for piece in padding.pieces(rows.size, self._update_rows):
+            batch = _batch(candidate, rows.part(piece), classes, self._update_rows)
+            given = batch, np.uint32(self.seed), np.uint32((step + piece.start) % 2**32)
+            if self.method != "auto":
+                own = programs.update(own, *given)
+                continue
+            own, progress = programs.advance(own, *given, np.int32(0))
+            first_rows = enumerate(progress.new_classes.tolist())
+            untrained |= {slot: origin + row for slot, row in first_rows if row >= 0}
+            while progress.alarm:
+                past = _remembered(own, past)
+                stacked = _stacked(past, len(own.memory.concepts))
+                own, found = programs.respond(own, stacked, progress.split, batch.inputs.active)
+                kind, row, concept = map(int, found)
+                name = "return" if kind == auto.RETURN else "drift"
+                changes += (event(name, origin + row, concept=concept),)
+                own, progress = programs.advance(own, *given, progress.taken)
+        concept, patched = 0, True
+        if self.method == "auto":
+            concept = own.memory.concepts.tolist()[int(own.memory.place)]
+            patched = bool(own.patch.gate.open)
+        found = {"concept": concept, "patched": patched, "changes": changes}
+        return candidate._replace(held=candidate.held.successor(own, past), **found), untrained
 
     @property
     def _update_rows(self) -> int:
@@ -206,46 +209,82 @@ class Runner(NamedTuple):
         return _programs(self.method, self.design)
 
     def _init(self, room: int, classes: int) -> State:
+        release()
         return self._programs.init(np.uint32(self.seed), _example(room, classes))
 
 
-class _Programs(NamedTuple):
-    init: Callable[..., Any]
-    predict: Callable[..., Any]
-    update: Callable[..., Any]
+class _Programs:
+    """Each is compiled when it is first called. `auto` has `advance` and `respond` for `update`."""
+
+    def __init__(self, method: str, design: str) -> None:
+        values = json.loads(design)
+        learner = methods.assemble(method, values)
+
+        def init(seed: int, example: Inputs) -> State:
+            state = learner.init(role_key(jax.random.key(seed), "init"), example)
+            state = state._replace(past=None) if method == "auto" else state
+            # A weakly typed leaf would cost a second compilation once an update firms it.
+            return jax.tree.map(lambda leaf: jnp.asarray(leaf, leaf.dtype), state)
+
+        def predict(state: State, inputs: Inputs) -> jax.Array:
+            return learner.predict(state, inputs).probs[0]
+
+        def key(seed: int, step: int) -> jax.Array:
+            return jax.random.fold_in(role_key(jax.random.key(seed), "update"), step)
+
+        def update(state: State, batch: Batch, seed: int, step: int) -> State:
+            # Nobody tells where a user's drift is, so it is taken to lie before the first row.
+            drifted = jnp.array(True) if learner.needs_change_point else None
+            return learner.update(state, batch._replace(drifted=drifted), key(seed, step))[0]
+
+        def advance(state: State, batch: Batch, seed: int, step: int, taken: jax.Array) -> tuple:
+            design = Design.from_json(values)
+            return auto_learner.advance(design, state, batch, key(seed, step), taken)
+
+        def respond(state: State, past: Any, *alarm: Any) -> tuple:
+            design = Design.from_json(values)
+            state, found = response.respond(design, state._replace(past=past), *alarm)
+            return state._replace(past=None), found
+
+        def program(function: Callable[..., Any], **options: Any) -> Program:
+            return Program(
+                function, [function.__name__, method, design], many_steps=True, **options
+            )
+
+        self.init, self.predict = program(init), program(predict)
+        self.update, self.advance, self.respond = (
+            program(function, donate_argnums=0) for function in (update, advance, respond)
+        )
 
 
-@functools.cache
-def _programs(method: str, design: str) -> _Programs:
-    learner = methods.assemble(method, json.loads(design))
+_programs = functools.cache(_Programs)
 
-    def init(seed: int, example: Inputs) -> State:
-        state = learner.init(role_key(jax.random.key(seed), "init"), example)
-        # A weakly typed leaf would cost a second compilation once an update or a load firms it.
-        return jax.tree.map(lambda leaf: jnp.asarray(leaf, leaf.dtype), state)
 
-    def predict(state: State, inputs: Inputs) -> jax.Array:
-        return learner.predict(state, inputs).probs[0]
+def _remembered(state: auto.State, past: tuple) -> tuple:
+    """`past`, with a copy of the active concept's patch in its place."""
+    place = int(state.memory.place)
+    return *past[:place], jax.tree.map(np.array, state.memory.calm), *past[place + 1 :]
 
-    def update(
-        state: State,
-        inputs: Inputs,
-        labels: jax.Array,
-        labelled: jax.Array,
-        weights: jax.Array,
-        late: jax.Array,
-        seed: int,
-        step: int,
-    ) -> tuple[State, Any]:
-        key = jax.random.fold_in(role_key(jax.random.key(seed), "update"), step)
-        # Nobody tells a user's stream where the drift is: it is taken to lie before the first row.
-        drifted = jnp.array(True) if learner.needs_change_point else None
-        return learner.update(state, Batch(inputs, labels, labelled, drifted, weights, late), key)
 
-    first, answer = (
-        Program(f, [f.__name__, method, design], many_steps=True) for f in (init, predict)
-    )
-    return _Programs(first, answer, recycling.program(update, ["update", method, design]))
+def _stacked(patches: tuple, places: int = 0) -> Any:
+    """One tree of arrays `[s, ...]`, with zeros in any further `places`."""
+    blank = jax.tree.map(np.zeros_like, patches[0])
+    return jax.tree.map(lambda *each: np.stack(each), *patches, *[blank] * (places - len(patches)))
+
+
+def _filled(new: State, old: State) -> State:
+    def fill(array: np.ndarray, corner: jax.Array) -> jax.Array:
+        array[tuple(map(slice, corner.shape))] = corner
+        return jax.device_put(array)
+
+    return jax.tree.map(lambda leaf, corner: fill(np.array(leaf), corner), new, old)
+
+
+def _batch(candidate: Candidate, rows: Entries, classes: int, size: int) -> Batch:
+    pad: Callable[..., Any] = functools.partial(padding.pad_to, size=size)
+    inputs = _inputs(candidate, candidate.features(rows.encoded), rows.base_probs, classes, pad)
+    labelled = pad(np.ones(rows.size, bool))
+    return Batch(inputs, pad(rows.label), labelled, None, pad(rows.weight), pad(rows.late))
 
 
 def _inputs(
@@ -265,8 +304,3 @@ def _example(width: int, classes: int) -> Inputs:
     slots = padding.capacity(classes)
     parts: Any = np.zeros((1, width), "f"), np.zeros((1, slots), "f"), np.ones(slots, bool)
     return Inputs(*parts)
-
-
-@jax.jit
-def _fill_corners(new: State, old: State) -> State:
-    return jax.tree.map(lambda a, b: jax.lax.dynamic_update_slice(a, b, (0,) * a.ndim), new, old)

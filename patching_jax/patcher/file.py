@@ -17,7 +17,6 @@ from patching_jax.patcher.ids import Memory
 from patching_jax.patcher.judge import hearing
 from patching_jax.patcher.judge.ruling import Ruling
 from patching_jax.patcher.ledger import Ledger
-from patching_jax.patcher.recycling import Held
 from patching_jax.patcher.residual_trees import Forest
 from patching_jax.patcher.settings import Settings
 from patching_jax.patcher.state import Clock, PatcherState, Trial
@@ -150,7 +149,7 @@ def _candidate(
     runner: Runner, described: dict[str, Any], arrays: dict[str, Any], index: int, classes: int
 ) -> Candidate:
     own = trees.under(f"candidates/{index}/", arrays)
-    held = Held(runner.restore(own, described["room"], classes))
+    held = runner.restore(own, described["room"], classes)
     candidate = Candidate(**described, held=held)
     return candidate._replace(changes=_events(described["changes"]))
 

@@ -6,50 +6,57 @@ to copy into, and a state can have hundreds of megabytes.
 """
 
 import collections
-from collections.abc import Callable
-from typing import Any
+import ctypes
+import platform
 
 import jax
-import numpy as np
+import jax.numpy as jnp
 
 from patching_jax.core.learner import State
 from patching_jax.storage.programs import Program
 
+_LARGE_BYTES = 2**27
+
+_copy_into = Program(
+    lambda spare, state: jax.tree.map(jnp.copy, state), "copy", donate_argnums=0, keep_unused=True
+)
+
 
 class Held:
-    """A `state`, whose arrays are safe for as long as this is referred to."""
+    """A `state`, whose arrays are safe for as long as this is referred to.
 
-    def __init__(self, state: State, spares: collections.deque[State] | None = None) -> None:
-        self.state, self._spares = state, spares
+    `past` has the patches of `auto`'s past concepts, by place. They never change, so copies share
+    them, and they are stacked into `state.past` only for an alarm.
+    """
+
+    def __init__(
+        self, state: State, past: tuple = (), spares: collections.deque[State] | None = None
+    ) -> None:
+        self.state, self.past, self._recycled = state, past, spares is not None
+        self._spares = collections.deque(maxlen=1) if spares is None else spares
 
     def __del__(self) -> None:
-        if self._spares is not None:
+        if self._recycled:
             self._spares.append(self.state)
 
-    def __reduce__(self) -> tuple[type["Held"], tuple[State]]:
-        return Held, (self.state,)
+    def __reduce__(self) -> tuple[type["Held"], tuple[State, tuple]]:
+        return Held, (self.state, self.past)
 
-    def advance(self, program: Callable[..., tuple], *arguments: Any) -> tuple["Held", Any]:
-        """Runs a `program` from `program`. The state that it gives is recycled in its turn."""
-        spares = collections.deque(maxlen=1) if self._spares is None else self._spares
+    def copy(self) -> State:
+        """The state, in memory that the caller may donate."""
+        if sum(leaf.nbytes for leaf in jax.tree.leaves(self.state)) > _LARGE_BYTES:
+            release()
         try:
-            spare = spares.pop()
+            return _copy_into(self._spares.pop(), self.state)
         except IndexError:
-            spare = _blank(self.state)
-        state, info = program(spare, self.state, *arguments)
-        return Held(state, spares), info
+            return jax.device_put(self.state, may_alias=False)
+
+    def successor(self, state: State, past: tuple) -> "Held":
+        """Holds what has become of a `copy`, which is recycled in its turn."""
+        return Held(state, past, self._spares)
 
 
-def program(update: Callable[..., tuple], name: Any) -> Program:
-    """`update(state, ...) -> (state, info)`, with a spare state to overwrite as first argument."""
-
-    def recycling_update(spare: State, *arguments: Any) -> tuple:
-        return update(*arguments)
-
-    return Program(recycling_update, name, many_steps=True, donate_argnums=0, keep_unused=True)
-
-
-def _blank(state: State) -> State:
-    return jax.tree.map(
-        lambda leaf: jax.device_put(np.zeros(leaf.shape, leaf.dtype), may_alias=False), state
-    )
+def release() -> None:
+    """Gives freed memory back. glibc keeps each thread's for that thread, and XLA has several."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
