@@ -4,6 +4,7 @@ The names in `__all__` are the public interface. They load on first use, so that
 package does not import JAX.
 """
 
+import gc
 import importlib
 from typing import Any
 
@@ -51,7 +52,14 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     module, _, attribute = _HOMES[name].partition(":")
-    return getattr(importlib.import_module(f"{__name__}.{module}"), attribute or name)
+    # Imports make many objects and hardly any garbage. Looking for it would add a third to them.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return getattr(importlib.import_module(f"{__name__}.{module}"), attribute or name)
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def __dir__() -> list[str]:

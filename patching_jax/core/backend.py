@@ -24,8 +24,15 @@ _COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
     },
     "gpu": {"xla_gpu_deterministic_ops": True},
 }
-# For programs of many small steps, the older emitters and fewer passes of LLVM compile sooner.
-_MANY_STEPS = {"cpu": {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}}
+# Programs of many small steps compile sooner with the older emitters and with fewer passes.
+_MANY_STEPS = {
+    "cpu": {
+        "xla_cpu_use_fusion_emitters": False,
+        "xla_backend_optimization_level": 1,
+        "xla_cpu_parallel_codegen_split_count": 1,
+        "xla_disable_hlo_passes": "tree_reduction_rewriter,while-loop-invariant-code-motion",
+    }
+}
 
 
 def on_cpu() -> bool:

@@ -10,6 +10,7 @@ import os
 import pickle
 import platform
 import re
+import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -23,19 +24,10 @@ from patching_jax.storage import atomic, cache
 
 MOST_BYTES = 2**29
 _CHECKSUM_BYTES = 32
-_TRACED: tuple[str, ...] = (
-    "auto",
-    "few_labels",
-    "patching",
-    "networks",
-    "methods.py",
-    "core/learner.py",
-)
-_TRACED += (
-    "core/backend.py",
-    "patcher/candidates.py",
-    "patcher/few_labels.py",
-    "patcher/recycling.py",
+_TRACED = (
+    *("auto", "few_labels", "patching", "networks", "methods.py"),
+    *("core/learner.py", "core/backend.py"),
+    *("patcher/candidates.py", "patcher/few_labels.py", "patcher/recycling.py"),
 )
 _SETTINGS = ("jax_enable_x64", "jax_default_matmul_precision", "jax_default_prng_impl")
 
@@ -49,7 +41,7 @@ class Program:
     """
 
     def __init__(self, function: Callable[..., Any], name: Any, **options: Any) -> None:
-        self._function, self._name, self._options = function, name, options
+        self.function, self._name, self._options = function, name, options
         self._loaded: dict[Any, Callable[..., Any]] = {}
 
     def __call__(self, *arguments: Any) -> Any:
@@ -62,14 +54,17 @@ class Program:
         return self._loaded[signature](*arguments)
 
     def _found(self, path: Path, arguments: tuple) -> Callable[..., Any]:
-        def function(*arguments: Any) -> Any:
-            return self._function(*arguments)
-
-        # Under a new name, JAX's own cache does not have it either.
-        function.__name__ = f"program_{path.name}"
         if not backend.on_cpu():  # Only a CPU's kept programs have been tried.
-            return backend.jit(function, **self._options)
-        return _read(path) or _kept(path, backend.jit(function, **self._options).lower(*arguments))
+            return backend.jit(self.function, **self._options)
+        if program := _read(path):
+            return program
+
+        def function(*arguments: Any) -> Any:
+            return self.function(*arguments)
+
+        # What comes from JAX's own cache would be saved without its code. A new name is not there.
+        function.__name__ = f"program_{uuid.uuid4().hex}"
+        return _kept(path, backend.jit(function, **self._options).lower(*arguments))
 
 
 def _processor() -> list[Any]:
@@ -103,18 +98,7 @@ def _read(path: Path) -> Callable[..., Any] | None:
 
 def _kept(path: Path, lowered: jax.stages.Lowered) -> Callable[..., Any]:
     """Compiles, and keeps the result in place of those that have lain unused for longest."""
-    seen: list[str] = []
-
-    def listen(event: str, **_: Any) -> None:
-        seen.append(event)
-
-    jax.monitoring.register_event_listener(listen)
-    try:
-        program = lowered.compile()
-    finally:
-        jax.monitoring.unregister_event_listener(listen)
-    if "/jax/compilation_cache/cache_hits" in seen:  # It would be saved without its code.
-        return program
+    program = lowered.compile()
     with contextlib.suppress(Exception):  # Without a cache, the next process only takes longer.
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         if _is_private(path.parent):
