@@ -1,9 +1,11 @@
 """Time what an engineer waits for, each time in a new process.
 
-  first_fit, single_rows, many_classes: calls of a Patcher, without the imports.
+  start: a whole process that imports, learns 200 rows of 20 columns and predicts; then of 27.
+  single_rows, many_classes: calls of a Patcher, without the imports.
   demo: the whole command.
   streams: `repair` on each table in --data_dir, and then the --rivals without imports or reading.
-  long_files: `repair` on made-up streams of --rows rows, and of ten times as many.
+  long_files: `repair` on made-up streams of --rows rows and of ten times as many, and then
+    `predict` on 500 rows.
 
 Each work starts with an empty cache of compiled programs, and then runs again. waiting.csv is
 written after each measurement.
@@ -28,11 +30,18 @@ from patching_jax.storage import atomic
 
 # The features, the classes, the rows of a call, the calls that warm up, and those that are timed.
 CALLS = {
-    "first_fit": (512, 10, 100, 0, 1),
     "single_rows": (512, 10, 1, 200, 1000),
     "many_classes": (2048, 1000, 100, 5, 30),
 }
-WORKS = (*CALLS, "demo", "streams", "long_files")
+START = """
+import sys, numpy as np, patching_jax as pj
+from scipy.special import softmax
+
+x = np.random.default_rng(0).normal(size=(200, int(sys.argv[1]))).astype("f")
+patcher = pj.Patcher(pj.from_function(lambda x: (softmax(np.outer(x[:, 0], [-3, 3]), 1), x)))
+print(patcher.partial_fit(x, x[:, 0] < 0).predict_proba(x).shape)
+"""
+WORKS = ("start", *CALLS, "demo", "streams", "long_files")
 
 
 def define(values: flags.FlagValues) -> None:
@@ -81,7 +90,10 @@ def _measure(
         out = f"--out={tempfile.mkdtemp(dir=scratch)}"
         return timer.python(["-m", "patching_jax", *arguments, out], scratch)[1]
 
-    if work == "streams":
+    if work == "start":
+        for columns in ("20", "27"):
+            yield "ours", columns, timer.python(["-c", START, columns], scratch)[1]
+    elif work == "streams":
         for name, path in stream_protocol.find(values.data_dir, values.streams).items():
             yield "ours", name, verb("repair", f"--stream={path.resolve()}")
             yield from ((rival, name, job(rival, path.resolve())) for rival in values.rivals)
