@@ -48,7 +48,7 @@ def encode(base: Base, rows: Rows, layers: Sequence[str], first: int = 0) -> Enc
     features, probs, labels = base.read_all(rows, layers)
     _check_probabilities(probs, rows, first)
     for values in features:
-        _check_features(values, rows.shape[0])
+        _check_features(values)
     return Encoded(dict(zip(layers, features, strict=True)), probs, labels)
 
 
@@ -76,9 +76,7 @@ def _check_probabilities(probs: np.ndarray, rows: Rows, first: int) -> None:
     )
 
 
-def _check_features(features: np.ndarray, rows: int) -> None:
-    if features.ndim != 2 or len(features) != rows or features.size == 0:
-        raise InputError(f"The base gives {list(features.shape)} features for {rows} rows.")
+def _check_features(features: np.ndarray) -> None:
     if features.shape[1] > MAX_FEATURES:
         raise InputError(
             f"The base gives {features.shape[1]:,} features a row; the limit is {MAX_FEATURES:,}. "

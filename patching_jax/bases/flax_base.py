@@ -7,14 +7,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import cloudpickle
-import flax.errors
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
 from patching_jax.bases import flax_taps, layer_choice, outputs, pooling
 from patching_jax.bases.flax_taps import Layers, Recorder
-from patching_jax.bases.protocol import Base, Reading
+from patching_jax.bases.protocol import Base, Reading, running
 from patching_jax.core import backend, validation
 from patching_jax.core.errors import InputError, check_choice
 from patching_jax.storage import trees
@@ -61,9 +60,7 @@ class FlaxBase(Base):
     def _compiled(self) -> Callable[..., tuple[list[jax.Array], jax.Array]]:
         return backend.jit(functools.partial(_forward, self._run), static_argnums=2)
 
-    def candidates(self, x: Any) -> tuple[str, ...]:
-        if self.layer is not None:
-            return (self.layer,)
+    def _choose(self, x: Any) -> tuple[str, ...]:
         taps: list[layer_choice.Tap] = []
         jax.eval_shape(
             lambda variables, rows: taps.extend(_checked(self._run, variables, rows, None)[1].taps),
@@ -145,12 +142,8 @@ def _forward(run: Run, variables: Any, x: jax.Array, layers: Sequence[str]) -> t
 
 
 def _checked(run: Run, variables: Any, x: jax.Array, layers: Layers) -> tuple[Any, Recorder]:
-    try:
+    with running(x):
         scores, recorder = run(variables, x, layers)
-    except (flax.errors.FlaxError, TypeError, ValueError) as error:
-        raise InputError(
-            f"The base fails on {x.dtype} rows of the shape {list(x.shape[1:])}: {error}"
-        ) from error
     if not isinstance(scores, jax.Array):
         raise InputError(f"The base must return one array, not a {type(scores).__name__}.")
     return scores, recorder

@@ -48,7 +48,7 @@ class Further(Base):
     def read(self, x: Any, layers: Sequence[str]) -> Reading:
         own, others = split(x, self.own, self.columns)
         found, probs, labels = self.model.read_all(own, layers)
-        if layers and others.shape[1]:
+        if others.shape[1] and (layers or set(others) - self.holds_text.keys()):
             others = validation.with_plain_numbers(others)
             numbers, digests = table_features.read_cells(others, {}, blank=True)
             for index, (name, cells) in enumerate(others.items()):

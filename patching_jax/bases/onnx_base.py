@@ -51,23 +51,20 @@ class OnnxBase(Base):
     def block_rows(self, x: Any) -> int:
         return super().block_rows(x) if self.table is None else table_features.BLOCK_ROWS
 
-    def candidates(self, x: Any) -> tuple[str, ...]:
-        if chosen := self.layer or self.table:
-            return (chosen,)
+    def _choose(self, x: Any) -> tuple[str, ...]:
+        if self.table:
+            return (self.table,)
         # Files need not state the shapes of inner values, so a block is run to see them.
         rows = self.inputs.rows or 2
         feed = self.inputs.feed(validation.take(validation.as_rows(x), np.zeros(rows, int)))
         values = self.file.run(list(self._depths), feed, once=True)
-        taps = [
-            layer_choice.Tap(name, pooling.channels_last(value, self._convolves).shape[1:], depth)
-            for (name, depth), value in zip(self._depths.items(), values, strict=True)
-            if _has_rows(value, rows)
-            and (
-                value.dtype.kind == "f"
-                or name in feed
-                or (self._in_integers and value.itemsize == 1)
-            )
-        ]
+        taps = []
+        for (name, depth), value in zip(self._depths.items(), values, strict=True):
+            if _has_rows(value, rows):
+                rounded = self._in_integers and value.itemsize == 1
+                if value.dtype.kind == "f" or name in feed or rounded:
+                    shape = pooling.channels_last(value, self._convolves).shape[1:]
+                    taps.append(layer_choice.Tap(name, shape, depth))
         return layer_choice.candidates(taps)
 
     def tabular(self, layer: str) -> bool:
@@ -82,17 +79,15 @@ class OnnxBase(Base):
             if not _has_rows(value, x.shape[0]):
                 raise InputError(f"The layer {layer!r} does not hold numbers for each row.")
             found.append(self.layer_features(layer, value, self.flags and validation.gaps(x)))
-        # Reading a layer stops it from being fused, and the integer kernels round differently.
-        again = layers and self.answers.quantised
-        return found, *self.answers.read(
-            *self.file.run(names, feed) if again else values[len(found) :]
-        )
+        if layers and self.answers.quantised:
+            # Reading a layer stops it from being fused, and the integer kernels round differently.
+            values = self.file.run(names, feed)
+        return found, *self.answers.read(*values[-len(names) :])
 
     def layer_features(self, layer: str, values: Any, gaps: Any) -> Any:
         """The NumPy or JAX `values` of a `layer` as `[n, d]`. With `flags`, it needs the `gaps`."""
         if layer != self.table:
-            maps = pooling.channels_last(values, self._convolves)
-            return table_features.bounded(pooling.to_features(maps))
+            return table_features.of_maps(values, self._convolves)
         found = table_features.of_table(values.reshape(len(values), -1), self._described)
         return table_features.with_gaps(found, gaps) if self.flags else found
 

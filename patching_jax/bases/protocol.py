@@ -1,7 +1,8 @@
 """What the rest of the project needs from a frozen classifier, in any framework."""
 
 import abc
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -74,7 +75,10 @@ class Base(abc.ABC):
 
     def candidates(self, x: Any) -> tuple[str, ...]:
         """The layers worth trying on rows like `x`, the likeliest first; `layer` if it is set."""
-        return (self.layer or FEATURES,)
+        return (self.layer,) if self.layer else self._choose(x)
+
+    def _choose(self, x: Any) -> tuple[str, ...]:
+        return (FEATURES,)
 
     def stored(self) -> tuple[dict[str, Any] | None, dict[str, np.ndarray]]:
         """JSON values and arrays that a state can hold in the base's stead, if there are any."""
@@ -116,6 +120,18 @@ def as_base(model: Any) -> Base:
             "Wrap the model with from_sklearn, from_torch, from_flax, from_onnx or from_function."
         )
     return model
+
+
+@contextlib.contextmanager
+def running(rows: Any) -> Iterator[None]:
+    """Turns whatever a user's model raises on `rows` into an error that describes them."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        kind = f"{getattr(rows, 'dtype', 'these')} rows of the shape {list(rows.shape[1:])}"
+        raise InputError(f"The model fails on {kind}: {error}") from error
 
 
 def _filled(features: np.ndarray, rows: Any) -> np.ndarray:

@@ -11,7 +11,7 @@ from sklearn import utils
 from sklearn.base import BaseEstimator
 
 from patching_jax.bases import boosters, outputs, sklearn_columns, sklearn_digest, table_features
-from patching_jax.bases.protocol import Base, Reading
+from patching_jax.bases.protocol import Base, Reading, running
 from patching_jax.bases.rule import Rule
 from patching_jax.bases.sklearn_inputs import Inputs
 from patching_jax.core import validation
@@ -43,11 +43,9 @@ class SklearnBase(Base):
         self.input_dtypes = {n: np.dtype(object) for n in self.columns or () if n in inputs.texts}
         self.classes = check_classes(model.classes_)
         self.fingerprint = sklearn_digest.digest(model)
-        takes_gaps = (
-            not isinstance(self.last, BaseEstimator)
-            or utils.get_tags(self.last).input_tags.allow_nan
-        )
-        self.flags = inputs.shape[0] if inputs.shape and (self.steps or takes_gaps) else 0
+        tags = isinstance(self.last, BaseEstimator) and utils.get_tags(self.last).input_tags
+        takes_gaps = self.steps or not tags or tags.allow_nan
+        self.flags = inputs.shape[0] if inputs.shape and takes_gaps else 0
         binary = len(self.classes) == 2 and hasattr(model, "predict_proba")
         thresholds = sklearn_columns.stated_thresholds(model) if binary else ()
         self.rule = Rule(thresholds, known=sklearn_columns.has_plain_rule(model))
@@ -66,12 +64,10 @@ class SklearnBase(Base):
         named = self.inputs.named(x)
         typed = self.inputs.typed(named)
         coded = self.inputs.coded(typed)
-        try:
+        with running(x):
             shared = _through(self._shared, coded)
             probs, labels = self._ask(self._decider, shared)
             table = self._table(typed, shared) if layers else None
-        except Exception as error:  # Pipelines hold the user's own code.
-            raise InputError(f"The model fails on these rows: {error}") from error
         if np.isfinite(probs).all():
             self._check(x, named, probs)
             self.rule.see(probs, labels)
@@ -197,10 +193,9 @@ def _copy(rows: Any) -> Any:
 
 
 def _cause(given: Any, typed: Any) -> str:
-    if isinstance(given, pd.DataFrame) and not isinstance(typed, pd.DataFrame):
-        return "It reads columns by name, but does not list them in feature_names_in_."
-    if isinstance(given, pd.DataFrame) and (
-        cast := [n for n in given if not given[n].equals(typed[n])]
-    ):
-        return f"The column {cast[0]!r} has another type or other categories than it was fitted on."
+    if isinstance(given, pd.DataFrame):
+        if not isinstance(typed, pd.DataFrame):
+            return "It reads columns by name, but does not list them in feature_names_in_."
+        if cast := [name for name in given if not given[name].equals(typed[name])]:
+            return f"The column {cast[0]!r} has another type or other categories than in training."
     return "Its answer for a row depends on the other rows, or on more than its steps."

@@ -17,8 +17,8 @@ from patching_jax.bases.table_features import TREES, Category, Column, Number, s
 # The modules whose classifiers answer the likeliest class, or by a threshold that they state.
 _PLAIN = re.compile(
     r"catboost|imblearn|lightgbm|patching_jax|xgboost|sklearn\.(calibration|discriminant_analysis|"
-    r"ensemble|frozen|linear_model|model_selection|naive_bayes|neighbors\._classification|"
-    r"neural_network|pipeline|tree)"
+    r"ensemble|frozen|linear_model\._logistic|model_selection|naive_bayes|neural_network|"
+    r"neighbors\._classification|pipeline|tree)"
 )
 
 
@@ -53,10 +53,8 @@ def stated_thresholds(model: Any) -> Iterator[float]:
 
 def has_plain_rule(model: Any) -> bool:
     """Whether its labels follow from its probabilities and `stated_thresholds`, without asking."""
-    return not hasattr(model, "predict_proba") or all(
-        _PLAIN.match(type(part).__module__) and getattr(part, "loss", None) != "modified_huber"
-        for part in _deciders(model)
-    )
+    plain = all(_PLAIN.match(type(part).__module__) for part in _deciders(model))
+    return plain or not hasattr(model, "predict_proba")
 
 
 def transformers(model: Any) -> list[Any]:

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from patching_jax.bases.pooling import MAX_FEATURES, POOLED_WIDTH
+from patching_jax.bases.pooling import MAX_FEATURES, POOLED_WIDTH, channels_last, to_features
 
 LARGEST = 1e15  # Sums of squares stay within float32.
 HASHED_WIDTH = 1024
@@ -152,8 +152,9 @@ def narrowed(features: Any) -> Any:
     return features if features.shape[1] <= HASHED_WIDTH else hashed(features)
 
 
-def bounded(features: Any) -> Any:
-    """A layer's `features` `[n, d]`, hashed if they are more than a learner takes."""
+def of_maps(values: Any, channels_first: bool) -> Any:
+    """A layer's `values` `[n, ...]`, pooled, and hashed if still too wide for a learner."""
+    features = to_features(channels_last(values, channels_first))
     return features if features.shape[1] <= MAX_FEATURES else hashed(features, POOLED_WIDTH)
 
 

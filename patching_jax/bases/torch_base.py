@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from patching_jax.bases import layer_choice, outputs, pooling, table_features
-from patching_jax.bases.protocol import Base, Reading
+from patching_jax.bases.protocol import Base, Reading, running
 from patching_jax.core import concurrency, validation
 from patching_jax.core.errors import InputError, check_choice
 
@@ -40,9 +40,7 @@ class TorchBase(Base):
         if layer and layer != "input":
             check_choice("layer", _owner(layer), self._parts)
 
-    def candidates(self, x: Any) -> tuple[str, ...]:
-        if self.layer is not None:
-            return (self.layer,)
+    def _choose(self, x: Any) -> tuple[str, ...]:
         taps: dict[tuple[int, int], layer_choice.Tap] = {}  # By a tensor's id and version,
         alive, depth = [], 0  # which are unique only while it lives.
 
@@ -61,8 +59,7 @@ class TorchBase(Base):
         return layer_choice.candidates(list(taps.values())) or ("input",)
 
     def features(self, values: Any) -> Any:
-        maps = pooling.channels_last(values, self._convolves)
-        return table_features.bounded(pooling.to_features(maps))
+        return table_features.of_maps(values, self._convolves)
 
     def read(self, x: Any, layers: Sequence[str]) -> Reading:
         # A lone row goes in twice, since `squeeze` would drop the axis of the rows.
@@ -100,24 +97,18 @@ class TorchBase(Base):
             listen(layer if result else f"{layer}:input", value, part if result else None)
 
         # A copy, in the type of the weights unless it holds bytes or indices to embed.
-        rows = np.array(validation.as_dense(x), order="C")
+        rows = np.ascontiguousarray(validation.as_dense(x))
         keeps = rows.dtype == np.uint8 or (self._embeds and rows.dtype.kind in "iu")
+        dtype = None if keeps else self._like.dtype
         with torch.inference_mode(False), torch.no_grad(), contextlib.ExitStack() as hooks:
             for name in names:
                 part, own = self._parts[name], functools.partial(hook, name)
                 hooks.enter_context(part.register_forward_pre_hook(own))
                 hooks.enter_context(part.register_forward_hook(own))
-            given = torch.from_numpy(rows).to(
-                self._like.device, None if keeps else self._like.dtype
-            )
+            given = torch.tensor(rows, dtype=dtype, device=self._like.device)
             listen("input", given, None)
-            try:
+            with running(given):
                 result = self._module(given)
-            except (RuntimeError, TypeError, ValueError, IndexError) as error:
-                raise InputError(
-                    f"The base fails on {given.dtype} rows of the shape {list(rows.shape[1:])}: "
-                    f"{error}"
-                ) from error
         scores = result.get("logits") if isinstance(result, Mapping) else result
         if not isinstance(scores, torch.Tensor):
             raise InputError(

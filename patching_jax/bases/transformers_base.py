@@ -12,7 +12,7 @@ import PIL.Image
 import PIL.ImageOps
 
 from patching_jax.bases import outputs, pooling, torch_base
-from patching_jax.bases.protocol import Base, Reading
+from patching_jax.bases.protocol import Base, Reading, running
 from patching_jax.core import concurrency, padding, validation
 from patching_jax.core.errors import InputError, check_choice
 
@@ -47,18 +47,15 @@ class TransformersBase(Base):
         model.load_state_dict(weights, assign=True)
         vars(self).update(state, _model=model.to(model.device).eval().requires_grad_(False))
 
-    def candidates(self, x: Any) -> tuple[str, ...]:
+    def _choose(self, x: Any) -> tuple[str, ...]:
         """An earlier block too: the last may have dropped all that its own classes do not need."""
-        earlier = self._layers[2 * (len(self._layers) - 1) // 3]
-        return (self.layer,) if self.layer else (earlier, self._layers[-1])
+        return self._layers[2 * (len(self._layers) - 1) // 3], self._layers[-1]
 
     def read(self, x: Any, layers: Sequence[str]) -> Reading:
         for layer in layers:
             check_choice("layer", layer, self._layers)
-        try:
+        with running(x):
             *features, logits = self._run(x, [self._layers.index(layer) for layer in layers])
-        except (RuntimeError, TypeError, ValueError, IndexError) as error:
-            raise InputError(f"The model fails on these rows: {error}") from error
         return features, outputs.to_probabilities(logits, "logits"), None
 
     @abc.abstractmethod

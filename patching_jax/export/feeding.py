@@ -25,12 +25,13 @@ class Feeder:
 
     Args:
         base: The base.
-        inputs: The type of each of the graph's inputs, in order.
+        inputs: The graph's, as `onnx_graph.inputs` gives them.
         layers: Those behind the inputs `FEATURES`.
     """
 
-    def __init__(self, base: Base, inputs: Mapping[str, np.dtype], layers: Sequence[str]) -> None:
-        self._inputs, self._layers, model = dict(inputs), list(layers), further.model_of(base)
+    def __init__(self, base: Base, inputs: Mapping[str, Any], layers: Sequence[str]) -> None:
+        self._inputs = {name: dtype for name, (dtype, _) in inputs.items()}
+        self._layers, model = list(layers), further.model_of(base)
         self._split = (base.own, base.columns) if isinstance(base, further.Further) else None
         self._onnx = model.inputs if isinstance(model, OnnxBase) else None
         self._base: Any = model if PROBABILITIES in inputs and not self._onnx else None

@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import onnx
 import scipy.sparse
 
 from patching_jax.bases import encoding, further, scores, table_features
@@ -11,10 +12,11 @@ from patching_jax.bases.own import SmallBase
 from patching_jax.bases.protocol import Base
 from patching_jax.bases.sklearn_base import SklearnBase
 from patching_jax.core import validation
+from patching_jax.core.errors import InputError, repeats
 from patching_jax.core.validation import Layout, Rows
 from patching_jax.export import onnx_models, tables, tracing, trained
 from patching_jax.export.feeding import FEATURES, PROBABILITIES
-from patching_jax.export.graph import Front, Graph
+from patching_jax.export.graph import Front, Graph, Value
 from patching_jax.patcher.state import PatcherState
 
 
@@ -38,6 +40,14 @@ def build(graph: Graph, base: Base, rows: Rows, state: PatcherState) -> Front:
             case SklearnBase():
                 return tables.front(graph, base, rows, layers)
         return _tapped(graph, base, rows, state)
+
+
+def model(graph: Graph, base: Base, outputs: dict[str, Value]) -> onnx.ModelProto:
+    """The model with these `outputs` of a `graph` that `build` has begun."""
+    if clashes := repeats([*outputs, *(value.name for value in graph.inputs)]):
+        raise InputError(f"An export has a {clashes[0]!r} of its own, so rename that column.")
+    patch, base = graph.model(outputs), further.model_of(base)
+    return onnx_models.joined(base, patch) if isinstance(base, OnnxBase) else patch
 
 
 def is_tapped(base: Base) -> bool:

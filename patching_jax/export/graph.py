@@ -1,9 +1,10 @@
 """An ONNX graph under construction, whose values all have one entry for each row."""
 
+import dataclasses
 import hashlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
@@ -15,7 +16,8 @@ OPSET = 20  # The lowest that onnxruntime 1.20 runs with all the operators on te
 _VERSIONS, _IR_VERSION = {"": OPSET, ML: 2, MICROSOFT: 1}, 9
 
 
-class Value(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Value:
     """A tensor `[rows, *shape]`. Text has the type object."""
 
     name: str

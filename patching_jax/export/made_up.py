@@ -17,7 +17,7 @@ from patching_jax.bases.scores import Scores
 from patching_jax.bases.sklearn_base import SklearnBase
 from patching_jax.bases.table_features import Number
 from patching_jax.core.errors import InputError
-from patching_jax.core.validation import Layout, Rows
+from patching_jax.core.validation import Rows
 from patching_jax.export import fronts
 from patching_jax.patcher.state import PatcherState
 
@@ -30,18 +30,20 @@ def rows(base: Base, state: PatcherState) -> tuple[Base, Rows]:
     """`base`, and rows that it takes; or else something that stands in for it, and its rows."""
     widths = {state.few.layer: state.few.width} | {c.layer: c.width for c in state.candidates}
     learned, errors = [widths[layer] for layer in state.answering_layers], []
-    random = np.random.default_rng(0)
-    for attempt in _attempts(base, state.layout, random):
+    names = state.layout.columns or base.columns or getattr(base, "own", None)
+    shape: Any = (len(names),) if names else state.layout.shape or base.input_shape
+    shape, random = shape if shape and all(shape) else None, np.random.default_rng(0)
+    for attempt in _attempts(base, names, shape, random):
         try:
             with warnings.catch_warnings(action="ignore"):
-                layers = state.answering_layers or encoding.candidates(base, attempt)[:1]
+                layers = state.answering_layers or [*fronts.taps(base, attempt, state).values()]
                 found = encoding.encode(base, attempt, layers).features.values()
             if learned in ([], [part.shape[1] for part in found]):
                 return base, attempt
         except Exception as error:  # The user's model may raise anything.
-            errors.append(f" ({error})")
+            errors.append(f"the base fails on made-up ones ({error})")
     if not state.outputs or not fronts.is_tapped(base) or isinstance(base, further.Further):
-        raise needs_rows(f"the base fails on made-up ones{''.join(errors[:1])}")
+        raise needs_rows(errors[0] if errors and shape else "the shape of a row is not known yet")
     features = random.standard_normal((_ROWS, sum(learned) or 1))
     probs = random.dirichlet(np.ones(state.outputs), _ROWS)
     return _Outputs(learned or [1]), np.hstack([features, probs], dtype=np.float32)
@@ -66,16 +68,16 @@ class _Outputs(Base):
         return found[: len(layers)], probs, None
 
 
-def _attempts(base: Base, layout: Layout, random: np.random.Generator) -> Iterator[Rows]:
-    """A table with gaps and without, or numbers; then whole numbers, and texts."""
-    names = layout.columns or base.columns or getattr(base, "own", None)
-    shape: Any = (len(names),) if names else layout.shape or base.input_shape
-    if shape and all(shape):
+def _attempts(base: Base, names: Any, shape: Any, random: np.random.Generator) -> Iterator[Rows]:
+    """Numbers and whole numbers of any `shape`, in a table first with gaps; and then texts."""
+    if shape:
         numbers = random.random((_ROWS if len(shape) < 3 else _IMAGES, *shape), np.float32)
         takes_bytes = np.uint8 in base.input_dtypes.values()
         whole = (256 * numbers).astype(np.uint8) if takes_bytes else numbers.round().astype(int)
         known = _cells(base, names or range(math.prod(shape)), random)
-        for cells in [whole] if takes_bytes and not known else [numbers, whole]:
+        kinds = [whole] if takes_bytes and not known else [numbers, whole]
+        # A pipeline that takes whole numbers alone may as well have been fitted on text.
+        for cells in [numbers] if isinstance(further.model_of(base), SklearnBase) else kinds:
             if not (names or known):
                 yield cells
                 continue
@@ -101,10 +103,8 @@ def _cells(base: Base, columns: Sequence[Any], random: np.random.Generator) -> d
     if base.input_shape == ():
         made = {0: _texts(base, random)}
     elif isinstance(base, further.Further):
-        others = (name for name in columns if name not in base.own)
-        made = {
-            n: draw(["a", _UNSEEN, None] if holds_text(n) else [0, 1.5, np.nan]) for n in others
-        }
+        texts, numbers = ["a", _UNSEEN, None], [0, 1.5, np.nan]
+        made = {n: draw(texts if holds_text(n) else numbers) for n in columns if n not in base.own}
         return made | _cells(base.model, base.own, random)
     elif isinstance(base, Scores):
         made = dict(enumerate(random.dirichlet(np.ones(max(len(columns), 2)), _ROWS).T))
@@ -128,7 +128,7 @@ def _cells(base: Base, columns: Sequence[Any], random: np.random.Generator) -> d
                 if isinstance(column, Number):
                     made[place] = column.centre + column.scale * random.uniform(-0.5, 0.5, _ROWS)
                 elif names or not base.steps or hasattr(part, "categories_"):
-                    made[place] = draw(column.known or [0, 1])
+                    made[place] = draw(column.known or made.get(place, [0, 1]))
     return {name: made[index] for index, name in enumerate(columns) if index in made}
 
 
@@ -136,9 +136,7 @@ def _texts(base: Base, random: np.random.Generator) -> np.ndarray:
     """Texts of words that the model knows, if it says."""
     words = []
     if isinstance(base, SklearnBase):
-        words = [
-            word for part, _ in base.inputs.readers for word in getattr(part, "vocabulary_", ())
-        ]
+        words = [w for part, _ in base.inputs.readers for w in getattr(part, "vocabulary_", ())]
     elif isinstance(base, OnnxBase):
         found = (one for node in base.file.model.graph.node for one in node.attribute)
         pools = (one.strings for one in found if one.name == "pool_strings")

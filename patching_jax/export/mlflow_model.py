@@ -30,7 +30,7 @@ _PACKAGE = patching_jax.__name__
 _SERVED_CODE = ("bases/*.py", "core/*.py", "export/feeding.py", "export/serving.py")
 _ALWAYS = ("cloudpickle", "narwhals", "numpy", "onnxruntime", "pandas", "scipy")
 # What the bases import, whatever the model is made of.
-_FOR_BASES = {"sklearn_base": ("sklearn",), "transformers_base": ("PIL",)}
+_FOR_BASES = {"sklearn_base": "sklearn", "transformers_base": "PIL"}
 _MOST_COLUMNS = 1024
 
 
@@ -68,7 +68,7 @@ def save_mlflow(
     if not hasattr(patcher, "export"):
         raise InputError(f"save_mlflow takes a Patcher, not a {type(patcher).__name__}.")
     target = Path(path).resolve()
-    if target.exists() and not (target / "MLmodel").is_file() and not _is_empty(target):
+    if (target.is_file() or any(target.glob("*"))) and not (target / "MLmodel").is_file():
         raise InputError(f"{path} exists, and is not an MLflow model. Name a new folder.")
     target.parent.mkdir(parents=True, exist_ok=True)
     beside = tempfile.TemporaryDirectory(".partial", f".{target.name}.", target.parent)
@@ -79,9 +79,10 @@ def save_mlflow(
         model = onnx.load(exported.path)
         described = {entry.key: entry.value for entry in model.metadata_props}
         layout = Layout.from_json(json.loads(described["rows"]))
+        classes = json.loads(described["classes"])
         base = further.attach(patcher.base, layout.columns)[0]
         layout = layout._replace(columns=layout.columns or getattr(base, "own", None))
-        inputs = {name: dtype for name, (dtype, _) in onnx_graph.inputs(model.graph).items()}
+        inputs = onnx_graph.inputs(model.graph)
         layers = [exported.layers.get(n, n) for n in feeding.FEATURES if n in inputs]
         content, modules = _pickled((feeding.Feeder(base, inputs, layers), layout))
         (data / serving.FEEDER).write_bytes(content)
@@ -93,9 +94,7 @@ def save_mlflow(
             loader_module=f"{package.name}.export.serving",
             data_path=str(data),
             code_paths=[str(package), *own_code],
-            signature=_signature(
-                base, layout, x, columns, inputs, json.loads(described["classes"])
-            ),
+            signature=_signature(base, layout, x, columns, inputs, classes),
             pip_requirements=[*pinned, *requirements],
         )
         if target.exists():
@@ -103,10 +102,6 @@ def save_mlflow(
         (scratch / "new").rename(target)
     size = sum(file.stat().st_size for file in target.rglob("*") if file.is_file())
     return exported._replace(path=Path(path), size=size, inputs={"rows": "your own"}, layers={})
-
-
-def _is_empty(folder: Path) -> bool:
-    return folder.is_dir() and not any(folder.iterdir())
 
 
 def _pickled(value: Any) -> tuple[bytes, set[str]]:
@@ -132,10 +127,8 @@ def _pickled(value: Any) -> tuple[bytes, set[str]]:
 
 def _needs(modules: set[str]) -> tuple[list[str], list[str]]:
     """The pinned requirements for importing `modules`, and the paths of the user's own code."""
-    names = {module.partition(".")[0] for module in modules}
-    names.update(
-        _ALWAYS, *(_FOR_BASES.get(m.removeprefix(f"{_PACKAGE}.bases."), ()) for m in modules)
-    )
+    names = {*_ALWAYS, *(module.partition(".")[0] for module in modules)}
+    names.update(name for base, name in _FOR_BASES.items() if f"{_PACKAGE}.bases.{base}" in modules)
     if "jax" in names:
         raise InputError(
             "The base's function uses JAX, which an MLflow model does without. Wrap the model "
@@ -179,18 +172,14 @@ def _signature(
     if names := layout.columns:
         given = validation.check_columns(columns or getattr(rows, "columns", ()))
         found = validation.match_columns(names, given)
-        specs = [
-            ColSpec(AnyType(), given[found[name]] if name in found else name) for name in names
-        ]
+        spelled = {name: given[place] for name, place in found.items()}
+        specs = [ColSpec(AnyType(), spelled.get(name, name)) for name in names]
     elif len(shape) == 1 and shape[0] <= _MOST_COLUMNS and not scipy.sparse.issparse(rows):
         specs = [ColSpec(AnyType())] * shape[0]
     else:
-        dtype = np.uint8 if base.takes_images else next(iter(inputs.values()))
+        dtype = np.uint8 if base.takes_images else next(iter(inputs.values()))[0]
         sizes = (-1, *(size or -1 for size in shape))
         specs = [TensorSpec(np.dtype(getattr(rows, "dtype", dtype)), sizes)]
     label = {str: "string", bool: "boolean", int: "long"}[type(classes[0])]
-    outputs: list[Any] = [
-        ColSpec(label, "label"),
-        *(ColSpec("double", f"p_{name}") for name in classes),
-    ]
-    return ModelSignature(Schema(specs), Schema(outputs))
+    probs: list[Any] = [ColSpec("double", f"p_{name}") for name in classes]
+    return ModelSignature(Schema(specs), Schema([ColSpec(label, "label"), *probs]))

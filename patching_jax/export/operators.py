@@ -64,11 +64,7 @@ def _select(graph: Graph, out: Any, which: Array, *cases: Array) -> Array:
     return graph.cast(result, out.dtype)
 
 
-def _reshape(graph: Graph, out: Any, x: Array, **params: Any) -> Array:
-    return graph.reshape(x, out.shape)
-
-
-def _reordered(graph: Graph, out: Any, x: Array, *, dimensions: Any, **_: Any) -> Array:
+def _reshape(graph: Graph, out: Any, x: Array, *, dimensions: Any, **_: Any) -> Array:
     return graph.reshape(graph.transpose(x, dimensions or range(x.ndim)), out.shape)
 
 
@@ -212,11 +208,11 @@ RULES: dict[str, Rule] = {
     "max": _max,
     "pad": _pad,
     "rem": lambda graph, out, x, y: graph.elementwise("Mod", x, y, fmod=1),
-    "reshape": _reordered,
+    "reshape": _reshape,
     "round": _round,
     "select_n": _select,
     "slice": _slice,
-    "squeeze": _reshape,
+    "squeeze": lambda graph, out, x, **_: graph.reshape(x, out.shape),
     "take": _take,
     "top_k": _top_k,
     "transpose": lambda graph, out, x, permutation: graph.transpose(x, permutation),

@@ -1,6 +1,5 @@
 """A scikit-learn model, which the server runs itself: the graph takes its last step's table."""
 
-import functools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -11,7 +10,6 @@ import pandas as pd
 from patching_jax.bases import table_features
 from patching_jax.bases.sklearn_base import SklearnBase
 from patching_jax.bases.table_features import Category, Column
-from patching_jax.core import validation
 from patching_jax.core.errors import InputError
 from patching_jax.core.validation import Rows
 from patching_jax.export import text, tracing
@@ -24,14 +22,13 @@ def front(graph: Graph, base: SklearnBase, rows: Rows, layers: Sequence[str]) ->
 
     A pipeline's steps may have filled the empty cells, so there the mask `gaps` tells of them.
     """
-    table, classes = base.table(validation.take(rows, slice(1))), base.classes or ()
+    table, classes = base.table(rows), base.classes or ()
     texts, names = _holds_text(base, table), () if base.steps else base.columns
     if not names and any(texts):
         names = tuple(map(str, getattr(table, "columns", range(len(texts)))))
     if names:
-        given = [
-            graph.input(n, object if t else "f8", [1]) for n, t in zip(names, texts, strict=True)
-        ]
+        kinds = zip(names, texts, strict=True)
+        given = [graph.input(name, object if is_text else "f8", [1]) for name, is_text in kinds]
     else:
         given = [graph.input("features", np.float64, table.shape[1:])]
     gaps = graph.input("gaps", bool, [base.flags]) if base.flags and base.steps else None
@@ -70,13 +67,14 @@ def read_cells(
         empty = "" if cells.dtype.hasobject else np.nan
         codes[index] = text.look_up(graph, cells, known | {empty: -1}, other)
         numbers[index] = tracing.apply(graph, lambda x: x * np.nan, codes[index])
-        if other == text.UNKNOWN and not cells.dtype.hasobject:
-            # Python spells a whole number so. No other is likely to be a new category.
-            ending = np.array("" if cells.name in spelled else ".0", object)
-            cells = graph.op("StringConcat", graph.cast(graph.cast(cells, "i8"), object), ending)
         if other == text.UNKNOWN:
+            if not cells.dtype.hasobject:  # Only a whole number is likely to be a new category.
+                end = np.array("" if cells.name in spelled else ".0", object)
+                cells = graph.op("StringConcat", graph.cast(graph.cast(cells, "i8"), object), end)
             hashed[index] = text.Column(cells, codes[index])
-    codes |= zip(hashed, text.or_hashed(graph, list(hashed.values())), strict=True)
+    if hashed:
+        found = text.or_hashed(graph, list(hashed.values()))
+        codes |= zip(hashed, tracing.apply(graph, lambda x: list(x.T), found), strict=True)
     return graph.concatenate(numbers, 0), {i: graph.reshape(one, ()) for i, one in codes.items()}
 
 
@@ -89,9 +87,7 @@ def _features(graph: Graph, base: SklearnBase, table: Any, given: list[Value]) -
         given = tracing.apply(graph, lambda x: jnp.split(x, count, 1), *given)
     closed = () if base.steps else inputs.categories
     cells = read_cells(graph, given, described, closed, inputs.hashed if base.spells else ())
-    return tracing.apply(
-        graph, functools.partial(table_features.of_cells, columns=described), *cells
-    )
+    return tracing.apply(graph, table_features.of_cells, *cells, columns=described)
 
 
 def _holds_text(base: SklearnBase, table: Any) -> list[bool]:
@@ -101,8 +97,8 @@ def _holds_text(base: SklearnBase, table: Any) -> list[bool]:
     found = []
     for index, (name, cells) in enumerate(pd.DataFrame(table).items()):
         known = getattr(base.described.get(index), "known", ())
-        values = cells.cat.categories if cells.dtype == "category" else cells
-        empty = name in base.input_dtypes and cells.isna().all()
-        seen = empty or any(isinstance(value, str) for value in known or values)
+        values = cells.cat.categories if cells.dtype == "category" else cells.unique()
+        stated = name in base.input_dtypes and (not base.steps or cells.isna().all())
+        seen = stated or any(isinstance(value, str) for value in known or values)
         found.append(base.inputs.holds_text.get(str(name), seen))
     return found

@@ -60,13 +60,11 @@ def empty(graph: Graph, cells: Value, text: str = "") -> Value:
     return graph.elementwise("IsNaN", graph.cast(cells, np.float32), dtype=bool)
 
 
-def or_hashed(graph: Graph, columns: Sequence[Column], tidy: bool = False) -> list[Value]:
-    """The codes of `columns`, with the CRC-32 of the salt and the text for those `UNKNOWN`.
+def or_hashed(graph: Graph, columns: Sequence[Column], tidy: bool = False) -> Value:
+    """The codes `[k]` of `columns`, with the CRC-32 of the salt and the text for those `UNKNOWN`.
 
     With `tidy`, texts are read as `cells.name` reads them, if they are in Unicode's form NFC.
     """
-    if not columns:
-        return []
     codes = graph.concatenate([column.codes for column in columns], 0)
     known, unknown = Graph(f"{codes.name}/known/"), Graph(f"{codes.name}/unknown/")
     texts = unknown.concatenate([column.texts for column in columns], 0)
@@ -74,14 +72,14 @@ def or_hashed(graph: Graph, columns: Sequence[Column], tidy: bool = False) -> li
     found = tracing.apply(unknown, lambda a, b: jnp.where(a == UNKNOWN, b, a), codes, digests)
     # Hashing takes a step for each character, so it is skipped if all texts are known.
     wanted = tracing.apply(graph, lambda codes: (codes == UNKNOWN).astype(np.int32), codes)
-    codes = graph.op(
+    return graph.op(
         "If",
         graph.op("Greater", graph.op("ReduceSum", wanted, keepdims=0), np.int32(0)),
         dtype=codes.dtype,
+        shape=codes.shape,
         then_branch=unknown.finish({f"{unknown.prefix}codes": found}),
         else_branch=known.finish({f"{known.prefix}codes": codes}),
     )
-    return tracing.apply(graph, lambda codes: jnp.split(codes, len(columns), 1), codes)
 
 
 def _digests(graph: Graph, texts: Value, starts: Sequence[int], tidy: bool) -> Value:

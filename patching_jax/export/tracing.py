@@ -29,14 +29,11 @@ _CALLS = {
 }
 
 
-def apply(graph: Graph, function: Callable[..., Any], *arguments: Any) -> Any:
+def apply(graph: Graph, function: Callable[..., Any], *arguments: Any, **fixed: Any) -> Any:
     """The results of `function`, from and to pytrees of `Value`s, which it sees as `[n, ...]`."""
-
-    def each(change: Callable[[Any], Any], tree: Any) -> Any:
-        return jax.tree.map(change, tree, is_leaf=_is_value)
-
-    results = _inline(graph, function, *each(lambda x: graph.reshape(x, (1, *x.shape)), arguments))
-    return each(lambda x: graph.reshape(x, x.shape[1:]), results)
+    rows = jax.tree.map(lambda x: graph.reshape(x, (1, *x.shape)), arguments)
+    results = _inline(graph, functools.partial(function, **fixed), *rows)
+    return jax.tree.map(lambda x: graph.reshape(x, x.shape[1:]), results)
 
 
 def depends(function: Callable[[Any], Any], argument: Any) -> bool:
@@ -47,7 +44,7 @@ def depends(function: Callable[[Any], Any], argument: Any) -> bool:
 
 
 def _inline(graph: Graph, function: Callable[..., Any], *arguments: Any) -> Any:
-    leaves, tree = jax.tree.flatten(arguments, is_leaf=_is_value)
+    leaves, tree = jax.tree.flatten(arguments)
     shapes = jax.tree.unflatten(tree, [jax.ShapeDtypeStruct(v.shape, v.dtype) for v in leaves])
     jaxpr, results = jax.make_jaxpr(function, return_shape=True)(*shapes)
     return jax.tree.unflatten(jax.tree.structure(results), _translate(graph, jaxpr, leaves))
@@ -83,11 +80,11 @@ def _equation(graph: Graph, equation: core.JaxprEqn, arguments: list[Any]) -> Se
     outputs: list[Any] = [variable.aval for variable in equation.outvars]
     if name in _CALLS:
         return _translate(graph, params[_CALLS[name]], arguments)
-    if name == "cond" and not _is_value(arguments[0]):
+    if name == "cond" and not isinstance(arguments[0], Value):
         return _translate(graph, params["branches"][arguments[0]], arguments[1:])
     if not any(math.prod(output.shape) for output in outputs):
         return [np.zeros(output.shape, output.dtype) for output in outputs]
-    if not any(map(_is_value, arguments)) and name not in operators.ON_CONSTANTS:
+    if not any(isinstance(x, Value) for x in arguments) and name not in operators.ON_CONSTANTS:
         result = jax.device_get(primitive.bind(*map(jnp.asarray, arguments), **params))
     elif rewrite := rewrites.find(name, arguments[0].dtype):
         result = _inline(graph, functools.partial(rewrite, **params), *arguments)
@@ -96,7 +93,3 @@ def _equation(graph: Graph, equation: core.JaxprEqn, arguments: list[Any]) -> Se
     else:
         raise InputError(f"The export has no translation for JAX's operation {name!r}.")
     return result if primitive.multiple_results else [result]
-
-
-def _is_value(x: Any) -> bool:
-    return isinstance(x, Value)

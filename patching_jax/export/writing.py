@@ -5,7 +5,7 @@ import functools
 import json
 import math
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,19 +20,11 @@ from patching_jax.bases.protocol import FEATURES, Base
 from patching_jax.bases.sklearn_base import SklearnBase
 from patching_jax.core import backend, validation
 from patching_jax.core.classes import check_labels, read_labels
-from patching_jax.core.errors import InputError, repeats
+from patching_jax.core.errors import InputError
 from patching_jax.core.validation import Rows
-from patching_jax.export import (
-    answers,
-    checking,
-    fronts,
-    made_up,
-    onnx_models,
-    stored_rows,
-    tracing,
-)
+from patching_jax.export import answers, checking, fronts, made_up, stored_rows, tracing
 from patching_jax.export.feeding import OUTPUTS, Feeder
-from patching_jax.export.graph import Graph, Value
+from patching_jax.export.graph import Graph
 from patching_jax.export.summary import Exported
 from patching_jax.patcher.state import PatcherState
 from patching_jax.storage import atomic
@@ -63,7 +55,7 @@ def export(
     precision = None if backend.on_cpu() else "highest"
     with jax.default_matmul_precision(precision):
         seen = None if given is None else encoding.encode(base, given, full.answering_layers)
-        base = _with_rule(base, state)
+        base = _with_rule(base, given is None and state.repairing and state.outputs == 2)
         base, rows = made_up.rows(base, state) if given is None else (base, given)
         encoded = seen or encoding.encode(base, rows, state.answering_layers)
     state, full = (one.named(encoded, base.threshold) for one in (state, full))
@@ -71,11 +63,9 @@ def export(
     layers = {name: layer for name, layer in taps.items() if layer != FEATURES}
     exported = _model(base, rows, state, layers)
     content, inputs = exported.SerializeToString(), onnx_graph.inputs(exported.graph)
-    feeder = Feeder(base, {name: dtype for name, (dtype, _) in inputs.items()}, [*taps.values()])
+    feed = Feeder(base, inputs, list(taps.values()))(rows)
     # It gets the same blocks as the base, since dynamic quantisation takes its scales from a block.
-    served = onnx_session.run(
-        onnx_session.start(content), OUTPUTS, feeder(rows), model.block_rows(rows)
-    )
+    served = onnx_session.run(onnx_session.start(content), OUTPUTS, feed, model.block_rows(rows))
     with jax.default_matmul_precision(precision):
         checked = rows.shape[0], *checking.compare(state, encoded, *served)
     cost = None
@@ -88,31 +78,22 @@ def export(
     return Exported(path, len(content), described, layers, state.patched, *checked, *held)
 
 
-def finished(graph: Graph, base: Base, outputs: Mapping[str, Value]) -> onnx.ModelProto:
-    """The model with these `outputs` of a `graph` that began with the front of `base`."""
-    if clashes := repeats([*outputs, *(value.name for value in graph.inputs)]):
-        raise InputError(
-            f"An export has a {clashes[0]!r} of its own, so no column may be named so."
-        )
-    model, base = graph.model(outputs), further.model_of(base)
-    return onnx_models.joined(base, model) if isinstance(base, OnnxBase) else model
-
-
-def _with_rule(base: Base, state: PatcherState) -> Base:
+def _with_rule(base: Base, needs_threshold: bool) -> Base:
     """A copy of `base`, so that made-up rows teach it nothing, whose rule for labels is known.
 
-    If real rows have not shown the rule, the export takes the model's label, which suits any.
+    If real rows have not shown the rule, the export takes the model's label, which suits any. But a
+    threshold holds for a patch on two classes too, so that must be known.
     """
     if isinstance(base, further.Further):
         base = copy.copy(base)
-        base.model = _with_rule(base.model, state)
+        base.model = _with_rule(base.model, needs_threshold)
         base.rule = base.model.rule
     elif isinstance(base, SklearnBase):
         base = copy.copy(base)
         base.rule = copy.copy(base.rule)
         if not base.rule.known:
-            if state.repairing and state.outputs == 2:  # A threshold would hold for the patch too.
-                raise made_up.needs_rows("only rows of both classes show how the model decides")
+            if needs_threshold:
+                raise made_up.needs_rows("only they can show how the model chooses its labels")
             base.rule.recall(own=True)
     return base
 
@@ -140,16 +121,13 @@ def _sample(
 def _model(base: Base, rows: Rows, state: PatcherState, layers: dict[str, str]) -> onnx.ModelProto:
     # An ONNX base, such as an older export, has no names that begin with its own digest.
     graph = Graph(f"patch {zlib.crc32(str(base.fingerprint).encode()):x}/")
-    features, base_probs, own = fronts.build(graph, base, rows, state)
-    predict = functools.partial(answers.probabilities, state)
-    probs = tracing.apply(graph, predict, features, base_probs)
+    features, said, own = fronts.build(graph, base, rows, state)
+    probs = tracing.apply(graph, functools.partial(answers.probabilities, state), features, said)
     with jax.enable_x64():
-        slot = tracing.apply(
-            graph, functools.partial(answers.labels, state), probs, base_probs, own
-        )
+        slot = tracing.apply(graph, functools.partial(answers.labels, state), probs, said, own)
     classes = np.array(state.classes, object if isinstance(state.classes[0], str) else None)
     label = graph.op("Gather", classes, slot, dtype=classes.dtype)
-    model = finished(graph, base, dict(zip(OUTPUTS, (label, probs), strict=True)))
+    model = fronts.model(graph, base, dict(zip(OUTPUTS, (label, probs), strict=True)))
     model.producer_name, model.producer_version = "patching-jax", patching_jax.__version__
     described = {"classes": state.classes, "layers": layers, "rows": state.layout}
     kept = {entry.key: entry.value for entry in model.metadata_props}

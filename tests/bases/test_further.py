@@ -70,6 +70,13 @@ def test_a_patch_learns_from_a_further_column_and_is_saved_and_exported(kind, ca
     assert loaded.export(tmp_path / "repair.onnx").inputs["shop"] == "text [n, 1]"
 
 
+@pytest.mark.slow
+def test_a_further_column_of_text_is_exported_before_any_label(tmp_path):
+    pytest.importorskip("onnxruntime", reason="needs the extra onnx")
+    patcher = pj.Patcher(pj.from_sklearn(MODEL), columns=["shop"])
+    assert patcher.export(tmp_path / "repair.onnx", X).inputs["shop"] == "text [n, 1]"
+
+
 @pytest.mark.parametrize(
     ("rows", "columns", "message"),
     [

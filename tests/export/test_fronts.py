@@ -22,7 +22,7 @@ onnx = pytest.importorskip("onnx", reason="needs the extra onnx")
 onnxruntime = pytest.importorskip("onnxruntime", reason="needs the extra onnx")
 
 from patching_jax.bases import onnx_graph  # noqa: E402
-from patching_jax.export import fronts, made_up, writing  # noqa: E402
+from patching_jax.export import fronts, made_up  # noqa: E402
 from patching_jax.export.feeding import Feeder  # noqa: E402
 from patching_jax.export.graph import Graph  # noqa: E402
 
@@ -32,8 +32,7 @@ RNG = np.random.default_rng(0)
 
 
 def serve(model, base, rows, layers):
-    inputs = {name: dtype for name, (dtype, _) in onnx_graph.inputs(model.graph).items()}
-    feed = Feeder(base, inputs, layers)(rows)
+    feed = Feeder(base, onnx_graph.inputs(model.graph), layers)(rows)
     return onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed)
 
 
@@ -50,7 +49,7 @@ def check(base, x, tolerance=0.0, columns=None):
     state = state._replace(ruling=ruling)
     graph = Graph("patch/")
     (found,), answer, _ = fronts.build(graph, *made_up.rows(base, state), state)
-    model = writing.finished(graph, base, {"out features": found, "out probs": answer})
+    model = fronts.model(graph, base, {"out features": found, "out probs": answer})
     served = serve(model, base, rows, layers)
     np.testing.assert_allclose(served[0], expected, 0, tolerance + 1e-12, strict=True)
     np.testing.assert_allclose(served[1], probs, 0, 1e-5, strict=True)
@@ -96,7 +95,7 @@ def test_a_rule_of_the_models_own_reaches_the_graph(labels, whole, tmp_path):
     base.encode(x)
     graph = Graph("patch/")
     *_, slot = fronts.build(graph, base, x, pj.Patcher(base)._state)
-    (slots,) = serve(writing.finished(graph, base, {"slot": slot}), base, x, [])
+    (slots,) = serve(fronts.model(graph, base, {"slot": slot}), base, x, [])
     np.testing.assert_array_equal(fitted.model.classes_[slots], fitted.model.predict(x))
     assert (slots != fitted.model.predict_proba(x).argmax(1)).any()
 
@@ -129,6 +128,18 @@ def test_many_categories_are_hashed_even_if_they_are_new():
     model = HistGradientBoostingClassifier(max_iter=2, categorical_features=["name", "code"])
     base = pj.from_sklearn(model.fit(table(20), np.arange(300) % 2))
     assert list(check(base, table(40))) == ["name", "code", "base_probabilities"]
+
+
+def test_categories_that_xgboost_has_cut_are_text():
+    x = pd.DataFrame({"city": pd.Categorical(["Köln", "München", "Zürich"] * 20)})
+    check(pj.from_sklearn(zoo.MODELS["xgboost"][1]().fit(x, np.arange(60) % 3)), x)
+
+
+@pytest.mark.parametrize("kind", [float, str])
+def test_catboosts_whole_categories_are_taken_as_they_came(kind):
+    fitted = zoo.fitted(zoo.Case("catboost", 2, "text"))
+    x = zoo.table(fitted.case, 1)[0].astype({"code": kind})
+    check(pj.from_sklearn(fitted.model), x.mask(RNG.random(x.shape) < 0.1))
 
 
 TEXTS = [
