@@ -1,7 +1,7 @@
 """How far an export's probabilities lie from the Patcher's, on real rows that neither has seen.
 
     python -m venv serving && serving/bin/pip install onnxruntime
-    python benchmarks/export_agreement.py --data_dir=../shared/data --python=serving/bin/python
+    python -m benchmarks.export_agreement --data_dir=../shared/data --python=serving/bin/python
 
 Each model is exported before a patch, with one, and after a new class, and is given no row for its
 check. It needs the extras `hub`, `onnx` and `transformers`.
@@ -29,7 +29,7 @@ MODELS = flags.DEFINE_list("models", ["table", "images", "text"], "Which to run.
 SERVER = """
 import importlib.util, numpy as np, onnxruntime
 assert not importlib.util.find_spec("jax")
-session = onnxruntime.InferenceSession("repair.onnx", stored_rows=True)
+session = onnxruntime.InferenceSession("repair.onnx")
 np.save("served.npy", session.run(["probabilities"], dict(np.load("feed.npz")))[0])
 """
 
