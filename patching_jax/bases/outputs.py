@@ -97,7 +97,7 @@ def slots(labels: Any, classes: np.ndarray) -> np.ndarray:
 
 def narrowed(probs: np.ndarray) -> np.ndarray:
     """Probabilities `[n, c]` in float32. A winner that rounding would tie stays the winner."""
-    return favouring(probs.astype(np.float32), probs.argmax(1))
+    return probs if probs.dtype == np.float32 else favouring(probs.astype("f"), probs.argmax(1))
 
 
 def favouring(probs: Any, winners: Any) -> Any:

@@ -28,6 +28,7 @@ class SklearnBase(Base):
         steps: The transformers before the `last` step.
         described: What the last step knows of its columns.
         flags: The number of columns whose gaps are flagged.
+        overrules: Whether it gives only scores, which its labels need not follow.
         spells: Whether CatBoost's category 7 has the features of "7", as it has in a file.
     """
 
@@ -46,9 +47,11 @@ class SklearnBase(Base):
         tags = isinstance(self.last, BaseEstimator) and utils.get_tags(self.last).input_tags
         takes_gaps = self.steps or not tags or tags.allow_nan
         self.flags = inputs.shape[0] if inputs.shape and takes_gaps else 0
-        binary = len(self.classes) == 2 and hasattr(model, "predict_proba")
+        states, plain = hasattr(model, "predict_proba"), sklearn_columns.has_plain_rule(model)
+        binary = states and len(self.classes) == 2
         thresholds = sklearn_columns.stated_thresholds(model) if binary else ()
-        self.rule = Rule(thresholds, known=sklearn_columns.has_plain_rule(model))
+        self.rule = Rule(thresholds, known=plain or not states)
+        self.overrules = hasattr(model, "decision_function") and not (states or plain)
         self._shared, self._decider = sklearn_columns.opened(model)
         self._margins = sklearn_columns.gives_margins(model)
         self._checked = False

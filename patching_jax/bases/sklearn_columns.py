@@ -52,9 +52,13 @@ def stated_thresholds(model: Any) -> Iterator[float]:
 
 
 def has_plain_rule(model: Any) -> bool:
-    """Whether its labels follow from its probabilities and `stated_thresholds`, without asking."""
-    plain = all(_PLAIN.match(type(part).__module__) for part in _deciders(model))
-    return plain or not hasattr(model, "predict_proba")
+    """Whether its labels follow from its scores, or from probabilities and `stated_thresholds`."""
+    modules = [type(part).__module__ for part in _deciders(model)]
+    if hasattr(model, "predict_proba"):
+        return all(map(_PLAIN.match, modules))
+    return all(
+        name.startswith(("sklearn", "imblearn")) and "threshold" not in name for name in modules
+    )
 
 
 def transformers(model: Any) -> list[Any]:

@@ -168,9 +168,8 @@ def hashed(rows: Any, width: int = HASHED_WIDTH) -> Any:
     if not scipy.sparse.issparse(rows):
         return _folded(signed(rows, np.arange(rows.shape[1])), width)
     rows = scipy.sparse.coo_array(rows)
-    return _folded(
-        scipy.sparse.coo_array((signed(rows.data, rows.col), rows.coords), rows.shape), width
-    )
+    rows.data = signed(rows.data, rows.col)
+    return _folded(rows, width)
 
 
 def two_hot(digests: Any, width: int = CATEGORY_SLOTS) -> Any:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from patching_jax.bases import table_features
+from patching_jax.bases import outputs, table_features
 from patching_jax.bases.sklearn_base import SklearnBase
 from patching_jax.bases.table_features import Category, Column
 from patching_jax.core.errors import InputError
@@ -33,13 +33,15 @@ def front(graph: Graph, base: SklearnBase, rows: Rows, layers: Sequence[str]) ->
         given = [graph.input("features", np.float64, table.shape[1:])]
     gaps = graph.input("gaps", bool, [base.flags]) if base.flags and base.steps else None
     stated, label = graph.input(PROBABILITIES, np.float32, [len(classes)]), None
-    if base.own_rule:
+    if base.own_rule or base.overrules:
         dtype = object if isinstance(classes[0], str) else np.array(classes).dtype
         label = text.slots(graph, graph.input(LABEL, dtype, ()), classes)
     found = [_features(graph, base, table, given) for _ in layers]
     if base.flags:
         gaps = gaps or graph.concatenate([text.empty(graph, cells) for cells in given], 0)
         found = [tracing.apply(graph, table_features.with_gaps, one, gaps) for one in found]
+    if base.overrules:
+        stated = tracing.apply(graph, outputs.favouring, stated, label)
     return found, tracing.apply(graph, base.probabilities, stated), label
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.special import expit
 from sklearn import ensemble, model_selection, svm
 from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.model_selection import FixedThresholdClassifier as Fixed
@@ -116,6 +117,21 @@ def test_an_export_keeps_a_rule_that_no_row_has_shown(name, given, tmp_path):
     session = onnxruntime.InferenceSession(tmp_path / "file")
     labels, _ = session.run(None, {name: feed[name] for name in inputs})
     np.testing.assert_array_equal(labels, model.predict(later))
+
+
+@pytest.mark.slow
+def test_an_export_keeps_a_threshold_on_scores(tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime", reason="needs the extra onnx")
+    x, y = map(np.array, zoo.table(zoo.Case("logistic", 2, "text"), 0))
+    model = Fixed(svm.LinearSVC(), threshold=0.5).fit(x, y)
+    patcher = pj.Patcher(pj.from_sklearn(model))
+    patcher.export(tmp_path / "file")
+    stated = expit(np.outer(model.decision_function(x), [-1, 1]), dtype="f")
+    feed = {"features": np.float64(x), "base_probabilities": stated, "base_label": model.predict(x)}
+    labels, probs = onnxruntime.InferenceSession(tmp_path / "file").run(None, feed)
+    assert (model.classes_[stated.argmax(1)] != labels).any()
+    np.testing.assert_array_equal(labels, model.predict(x))
+    np.testing.assert_allclose(probs, patcher.predict_proba(x), 0, 1e-5)
 
 
 @pytest.mark.slow
