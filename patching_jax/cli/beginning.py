@@ -81,7 +81,8 @@ def _session(
 ) -> Session:
     columns = base.columns or feed.columns
     patcher = Patcher(base, list(classes), settings.method or "auto", settings.seed, columns)
-    (session := Session(settings, patcher, feed, stream)).configure()
+    session = Session(settings, patcher, feed, stream)
+    session.configure()
     return session
 
 
@@ -105,7 +106,8 @@ def _on_trained(feed: Feed, source: Stream, settings: Settings) -> Session:
     if len(set(sample.labels)) == 1:
         notes.append(f"The base saw only the class {classes[0]!r}. Is the file sorted by class?")
     stream.notes = list(dict.fromkeys([*notes, *source.notes, *stream.notes]))
-    session = _session(settings, base := without(np.arange(0)), classes, feed, stream)
+    base = without(np.arange(0))
+    session = _session(settings, base, classes, feed, stream)
     if not settings.train:  # Other rows need not be in the order of time, so they are no stream.
         session.start, small = count, feed.schema or settings.backbone == "none"
         # The base is nearly always right on its own rows, so its first real errors would look like
@@ -148,7 +150,8 @@ def _trainer(
             f"None of the first {count:,} rows of {source.path} has a label, so no base can be "
             "trained. Give labelled rows with --train, or a model with --model."
         )
-    classes = in_order((sample := rows.join(held)).labels)
+    sample = rows.join(held)
+    classes = in_order(sample.labels)
     # A base needs two outputs. If a rare class is yet to come, it gets one that is never right.
     classes += [name for name in source.classes if name not in classes][: max(2 - len(classes), 0)]
     if len(classes) < 2:

@@ -63,7 +63,8 @@ class Followed(NamedTuple):
 def follow(session: Session, predictions: Path) -> Followed:
     """Answers each batch and then learns from it. The answers go to `predictions`."""
     patcher, stream, settings = session.patcher, session.stream, session.settings
-    meant = read_labels(stream.classes, own := patcher.classes_.tolist())
+    own = patcher.classes_.tolist()
+    meant = read_labels(stream.classes, own)
     classes = list(map(str, to_slots([one for one in meant if one is not None], own)[1]))
     pairs = zip(stream.classes, meant, strict=True)
     slots = {name: classes.index(str(one)) for name, one in pairs if one is not None}
@@ -85,7 +86,8 @@ def follow(session: Session, predictions: Path) -> Followed:
             if stream.id_column and watched.any() and patcher.knows(batch.keys).any():
                 watched[:] = False
             known = to_slots(session.classes, classes)[0]
-            said = (receipt := session.deliver(batch, watched)).answers
+            receipt = session.deliver(batch, watched)
+            said = receipt.answers
             probs = np.zeros((batch.size, 2, len(classes)), np.float32)
             probs[..., known] = np.stack([said.base_probs, said.probs], 1)
             labels = known[np.stack([said.base_labels, said.labels], 1)]

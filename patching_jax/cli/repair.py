@@ -31,7 +31,8 @@ def define(values: flags.FlagValues) -> None:
 def run(values: flags.FlagValues) -> None:
     """Follows the stream, and writes the results and then the state."""
     asked = settings.parse(values, "stream")
-    asked = dataclasses.replace(asked, state=(path := asked.state or Path(asked.out) / _STATE))
+    path = asked.state or Path(asked.out) / _STATE
+    asked = dataclasses.replace(asked, state=path)
     out = asked.output_directory(*_WITH_ROWS, "results.csv", "curves.csv", "config.json")
 
     from patching_jax.cli import beginning, follow, review, session

@@ -143,7 +143,8 @@ class Review:
         return examples.broken(found, said.take(broken), session.classes, columns)
 
     def _reference(self) -> list[page.Html]:
-        if not (reference := (session := self._session).reference):
+        session, reference = self._session, self._session.reference
+        if not reference:
             return []
         said = session.patcher.answer(session.rows(reference))
         truth = pd.Index(session.classes).get_indexer(reference.labels)

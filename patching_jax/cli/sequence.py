@@ -26,7 +26,8 @@ def arrange(stream: Stream, feed: Feed, options: Options, seed: int, confirming:
     feed = feed._replace(levels=stream.levels, id_column=stream.id_column or feed.id_column)
     table, places = stream.table, []
     for flag in ("time_column", "weight_column"):
-        places.append(index := stream.column(flag, getattr(options, flag), getattr(feed, flag)))
+        index = stream.column(flag, getattr(options, flag), getattr(feed, flag))
+        places.append(index)
         if table and index is not None:
             if index == stream.label:
                 raise InputError(f"--{flag}={table.names[index]} is the column of labels.")
@@ -69,7 +70,8 @@ def segments(stream: Stream, names: Sequence[str], kept: bool = False) -> dict[s
 
 def _times(table: Table, index: int) -> times.Times:
     raw, places = table.column(index)
-    if dated := bool(np.isnan((values := cells.numbers(raw, table.decimal)[0])[0])):
+    values, _ = cells.numbers(raw, table.decimal)
+    if dated := bool(np.isnan(values[0])):
         values = times.parse_dates(cells.names(raw))
     for row in np.flatnonzero(~(np.abs(values) < times.LARGEST)):
         rule = "Times are all numbers, or all dates such as 2024-12-31 23:59."

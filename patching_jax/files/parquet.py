@@ -41,7 +41,8 @@ def open_parquet(path: Path, parts: Sequence[Path], expected: Collection[str] = 
     for field, kind in types.items():
         name, length = cells.tidy(field), lengths.get(field, 0)
         limits.check_width(path, len(names) + length)
-        names += (spread := [f"{name}[{place}]" for place in range(length)] or [name])
+        spread = [f"{name}[{place}]" for place in range(length)] or [name]
+        names += spread
         if field not in nested and (dtype := _dtype(kind)) is not None:
             dtypes |= dict.fromkeys(spread, dtype)
     aside = {cells.tidy(name): "nested, or lists of differing lengths" for name in nested}
@@ -53,7 +54,8 @@ def open_parquet(path: Path, parts: Sequence[Path], expected: Collection[str] = 
         for part, batch in _batches(parts, wanted, chunk_rows(len(names))):
             blocks = [np.full((len(batch), 1), keys[part].get(k, ""), object) for k in partitions]
             blocks += [_block(batch, name, lengths.get(name)) for name in types]
-            yield Chunk(np.hstack(blocks), np.arange(start, start := start + len(batch)))
+            yield Chunk(np.hstack(blocks), start + np.arange(len(batch)))
+            start += len(batch)
 
     coded = frozenset(cells.tidy(name) for name in types if pa.types.is_dictionary(types[name]))
     notes = [f"Read the {len(parts):,} files of {path.name} in the order of their paths."]
