@@ -49,7 +49,7 @@ class Feeder:
                 feed[LABEL] = np.array(base.classes, self._inputs[LABEL])[base.read(rows, [])[2]]
             if base.flags and base.steps:
                 feed["gaps"] = validation.as_dense(validation.gaps(rows))
-            rows = base.table(rows) if base.steps else rows
+            rows = base.table(rows) if base.steps else base.inputs.spelled(base.inputs.named(rows))
         elif base:
             found, probs, _ = base.read_all(rows, self._layers, validation.as_dense)
             return feed | dict(zip(FEATURES, found, strict=False)) | {PROBABILITIES: probs}

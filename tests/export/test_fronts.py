@@ -142,6 +142,14 @@ def test_catboosts_whole_categories_are_taken_as_they_came(kind):
     check(pj.from_sklearn(fitted.model), x.mask(RNG.random(x.shape) < 0.1))
 
 
+def test_an_export_that_took_them_as_text_is_fed_numbers_as_catboost_spells_them():
+    fitted = zoo.fitted(zoo.Case("catboost", 2, "text"))
+    x = zoo.table(fitted.case, 1)[0]
+    inputs = {name: (np.dtype(object if name in ("code", "shop") else float), None) for name in x}
+    feeder = Feeder(pj.from_sklearn(fitted.model), inputs | {"base_probabilities": ("f", None)}, [])
+    assert feeder(x.astype({"code": float}))["code"].ravel().tolist() == list(map(str, x.code))
+
+
 TEXTS = [
     *("red", " red\t", "re\u200bd", "Red", "r ed", "", " ", "?", " nan", "None", None, "3", "3.0"),
     *("03", "-4,00 ", "3.5", "3.", "'=1+1", "'@x", "'x", "zürich", "東京", "🙂", "x" * 300),
