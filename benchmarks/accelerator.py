@@ -44,9 +44,8 @@ def images(base: str, names: tuple[str, ...], seeds: int) -> np.ndarray:
     trial = trials.Trial(
         "swap", base, base_seed=0, epochs=2, chunks=10, methods=names, seeds=tuple(range(seeds))
     )
-    return (
-        trials.run(trial, ImageSet("noise", x.astype(np.uint8), labels)).scores.accuracy[0].mean(1)
-    )
+    outcome = trials.run(trial, ImageSet("noise", x.astype(np.uint8), labels))
+    return outcome.scores.accuracy[0].mean(1)
 
 
 def adapt(seeds: int) -> np.ndarray:
@@ -54,10 +53,8 @@ def adapt(seeds: int) -> np.ndarray:
     x = np.random.default_rng(0).normal(size=(1000, 20))
     task = study.prepare(uci.Dataset("noise", x, x.sum(1) > 0, ("a", "b"), 40))
     setup, penalties = study.Setup(simulator.Drift(), 40), Penalties(1.0, 1.0, 0.01)
-    return (
-        100
-        * study.measure(task, setup, "adapt", seeds, penalties)[0].accuracy.mean((1, 2))[:, None]
-    )
+    trace, _ = study.measure(task, setup, "adapt", seeds, penalties)
+    return 100 * trace.accuracy.mean((1, 2))[:, None]
 
 
 WORK = {
@@ -102,16 +99,10 @@ def run(values: flags.FlagValues) -> None:
 
 
 def _apart(work: str, seeds: int, end: float, **environment: str) -> dict[str, Any]:
-    arguments = [
-        sys.executable,
-        "-m",
-        "benchmarks.accelerator",
-        f"--work={work}",
-        f"--only={seeds}",
-    ]
+    line = [sys.executable, "-m", "benchmarks.accelerator", f"--work={work}", f"--only={seeds}"]
     options: dict[str, Any] = {"env": os.environ | environment, "cwd": timer.ROOT}
     try:
-        printed = subprocess.check_output(arguments, timeout=end - time.monotonic(), **options)
+        printed = subprocess.check_output(line, timeout=end - time.monotonic(), **options)
     except subprocess.TimeoutExpired:
         return {"status": "out of time"}
     except subprocess.CalledProcessError:

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from absl import flags
 
-from benchmarks import flops, with_jax, work
+from benchmarks import timer, with_jax, work
 from patching_jax.cli import command
 from patching_jax.core.errors import InputError, check_choice
 from patching_jax.datasets import datasets
@@ -60,8 +60,7 @@ def run(values: flags.FlagValues) -> None:
     for peer in values.peers:
         check_choice("peer", peer, PEERS)
     out = command.output_directory(values.out)
-    mnist, peak = datasets.load("mnist", values.data_dir), flops.peak()
-    ratios, timings = [], []
+    mnist, ratios, timings = datasets.load("mnist", values.data_dir), [], []
     for name in values.work:
         data = _inputs(WORKS[name], mnist)
         with tempfile.TemporaryDirectory() as folder:
@@ -70,19 +69,14 @@ def run(values: flags.FlagValues) -> None:
             measured = {"jax": _time(sys.executable, "benchmarks.with_jax", WORKS[name], path)}
             for peer in values.peers:
                 measured |= _time_peer(values.peer_python, peer, WORKS[name], path)
-        rows = [_timing(name, program, measured) for program in measured]
-        operations = flops.per_row(WORKS[name], data.widths) * data.y.shape[1]
-        share = operations / rows[0]["seconds_per_slice"] / peak
-        ratios.append(_ratio(name, measured) | {"share_of_peak": share})
-        timings += rows
+        timings += [_timing(name, program, measured) for program in measured]
+        ratios.append(_ratio(name, measured))
         for file, table in {"timings": timings, "ratios": ratios}.items():
             atomic.write(out / f"{file}.csv", outputs.to_csv(pd.DataFrame(table)))
 
     for table in (timings, ratios):
         print(f"\n{pd.DataFrame(table).round(2).to_string(index=False)}")
-    config = {"peak_gflops": round(peak / 1e9), "versions": outputs.versions()}
-    atomic.write(out / "config.json", json.dumps(config, indent=2) + "\n")
-    print(f"\nMatrix-product peak: {peak / 1e9:.0f} GFLOP/s")
+    atomic.write(out / "config.json", json.dumps(outputs.versions(), indent=2) + "\n")
     for row in timings:
         if row["accuracy_gap"] > TOLERANCE.get(row["work"], TOLERANCE[row["work"].split("_")[0]]):
             raise InputError(f"{row['program']} and ours disagree in accuracy on {row['work']}.")
@@ -129,9 +123,8 @@ def _time_peer(python: str, peer: str, name: str, data: Path) -> dict[str, dict]
 def _time(python: str, module: str, name: str, data: Path, limit: float | None = None) -> dict:
     print(f"{name}: {module}", flush=True)
     arguments = [python, "-m", module, f"--work={name}", f"--data={data}"]
-    root = Path(__file__).resolve().parents[1]
     done = subprocess.run(
-        arguments, capture_output=True, text=True, cwd=root, check=False, timeout=limit
+        arguments, capture_output=True, text=True, cwd=timer.ROOT, check=False, timeout=limit
     )
     if done.returncode:
         raise InputError(f"{module} failed on {name}:\n{done.stderr[-2000:]}")
