@@ -181,19 +181,12 @@ def _update(
     weights = batch.weights
     usable = batch.labelled & drifted
     # Masks and targets come from the networks as they were, before any has seen this batch.
-    probs, routed, described = _consult(design, state, inputs)
+    probs, routed, _ = _consult(design, state, inputs)
     base_wrong = inputs.base_probs.argmax(-1) != labels
     patch_right = {role: answer.argmax(-1) == labels for role, answer in probs.items()}
     masks = {role: schemes.patch_rows(role, base_wrong, routed) & usable for role in probs}
     targets = {role: schemes.estimator_target(role, base_wrong, patch_right) for role in routed}
     watch = proposals.record(state.watch, ~base_wrong, batch.labelled, drifted)
-
-    arbiters = {
-        role: arbiter.learn(
-            own, described[role], patch_right[role], usable & (patch_right[role] == base_wrong)
-        )
-        for role, own in state.arbiters.items()
-    }
 
     patches, network = state.patches, design.patch(len(inputs.active))
     if "pretrained" in masks:
@@ -216,9 +209,17 @@ def _update(
     if rehearsal is not None:
         before = batch.labelled & ~drifted
         rehearsal = buffer.add(rehearsal, inputs.features, base_wrong.astype(jnp.int32), before)
-    info = PatchingInfo({role: mask.sum() for role, mask in masks.items()})
     started = state.started | usable.any()
-    return PatchingState(patches, estimators, started, watch, rehearsal, arbiters), info
+    state = PatchingState(patches, estimators, started, watch, rehearsal, state.arbiters)
+
+    # An arbiter learns last, since it is these networks that it will have to judge.
+    arbiters = {}
+    for role, own in state.arbiters.items():
+        probs, _, described = _consult(design, state, inputs)
+        right = probs[role].argmax(-1) == labels
+        arbiters[role] = arbiter.learn(own, described[role], right, usable & (right == base_wrong))
+    info = PatchingInfo({role: mask.sum() for role, mask in masks.items()})
+    return state._replace(arbiters=arbiters), info
 
 
 def _fit_estimators(
