@@ -18,8 +18,8 @@ from patching_jax.core.statistics import interval
 from patching_jax.networks.architectures import architecture
 from patching_jax.report import printed, study
 
-_STREAM = ("dataset", "scenario", "base", "initial_classes")
-_PAIRED_BY = (*_STREAM, "seed")
+STREAM = ("dataset", "scenario", "base", "initial_classes")
+_PAIRED_BY = (*STREAM, "seed")
 # Smaller differences are no effect. Half a point is the paper's largest deviation between runs.
 MARGINS = {"points": 0.5, "recovery_batches": 1.0, "adaptation_rank": 0.5}
 # No stream has more batches after its drift, so this stands for a recovery that never came.
@@ -84,7 +84,7 @@ class Gap:
     def __call__(self, table: pd.DataFrame) -> Finding | None:
         if (leads := self.leads(table)).empty:
             return None
-        streams = _by(leads, _STREAM)
+        streams = _by(leads, STREAM)
         values, counted = _units(leads)
         units = ", ".join(filter(None, [counted, _bases(leads.index.to_frame())]))
         mean, half_width = lead = interval(values)
@@ -101,7 +101,7 @@ def within_streams(leads: pd.Series) -> tuple[int, int, int, float] | None:
 
     The test is Wilcoxon's, two-sided, on the streams' means. It is None for too few streams.
     """
-    streams = leads.groupby(level=[name for name in leads.index.names if name in _STREAM])
+    streams = leads.groupby(level=[name for name in leads.index.names if name in STREAM])
     if len(streams) < _LEAST_STREAMS:
         return None
     means, widths = np.array([interval(seeds) for _, seeds in streams]).T
@@ -111,7 +111,7 @@ def within_streams(leads: pd.Series) -> tuple[int, int, int, float] | None:
 
 def _units(leads: pd.Series) -> tuple[pd.Series, str]:
     """Independent values of `leads`, and what they are. Seeds that share a base are not."""
-    streams, bases = _by(leads, _STREAM), _by(leads, (*_STREAM, "base_seed"))
+    streams, bases = _by(leads, STREAM), _by(leads, (*STREAM, "base_seed"))
     if len(streams) >= _LEAST_STREAMS:
         return streams, f"{len(streams)} streams"
     if len(bases) > 1:
@@ -185,7 +185,7 @@ def with_base_accuracy(table: pd.DataFrame) -> pd.DataFrame:
     """`table` with `baseline_avg_acc`, the base's accuracy after the drift, on every row."""
     if "baseline_avg_acc" in table or not {"scenario", "method", "avg_acc"} <= set(table):
         return table
-    keys = [column for column in _STREAM if column in table]
+    keys = [column for column in STREAM if column in table]
     source = table if "baseline" in set(table.method) else printed.table("comparison")
     if not set(keys) <= set(source):
         return table

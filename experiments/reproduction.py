@@ -4,9 +4,10 @@ Each folder of results/patching/ holds the results.csv and config.json of one ru
 named STUDY or STUDY-ANYTHING. Runs of one study on the same data and scale are pooled.
 """
 
+import functools
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,16 +17,13 @@ from absl import flags
 
 from experiments import claims, comparison, harness, headlines, initialisation, patch_kinds
 from experiments.claims import Verdict
-from experiments.study import family
 from patching_jax.cli import command
 from patching_jax.core.errors import InputError
-from patching_jax.core.statistics import interval
 from patching_jax.report import printed, study, tables
 from patching_jax.storage import atomic
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = ROOT / "docs" / "reproduction.md", ROOT / "docs" / "results.md"
-_COLUMNS = ("ours", "units", "streams won", "verdict")
 _GENERATED = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.S)
 
 
@@ -53,6 +51,7 @@ class Run(NamedTuple):
         return f"{titles}, {epochs} epochs" if epochs else titles
 
 
+@functools.cache
 def runs() -> list[Run]:
     """Every kept run."""
     found = []
@@ -84,212 +83,145 @@ def pooled(kept: Iterable[Run], name: str) -> list[Run]:
     return sorted(joined, key=lambda run: (not run.full_size, "NIST stand-in" in run.data))
 
 
-def claims_table(kept: list[Run]) -> str:
-    """A row for each claim, with its verdict from full MNIST under the `paper` recipe."""
-    rows = []
-    for claim in claims.CLAIMS:
-        paper, finding = _decided(claim, kept)
-        rows.append([claim.source, claim.text, paper, *_cells(finding)])
-        rows[-1][-1] += f", {claim.note}" * bool(claim.note)
-    return _markdown(["where", "claim", "paper", *_COLUMNS], rows)
+class Measured(NamedTuple):
+    """What the `results` of one `recipe` on some `data` say of a claim, and whether they decide."""
+
+    data: str
+    recipe: str
+    decides: bool
+    results: pd.DataFrame
+    finding: claims.Finding
 
 
-def count(kept: list[Run]) -> str:
-    """How many claims have each verdict."""
-    findings = [_decided(claim, kept)[1] for claim in claims.CLAIMS]
-    counts = {one.value.strip("*"): sum(f.verdict == one for f in findings) for one in Verdict}
-    alone = sum(f.verdict == Verdict.HOLDS and f.won.endswith(" of 1") for f in findings)
-    row = {"claims": len(findings), **counts} | {
-        "holds": f"{counts['holds']}, {alone} of them on one stream"
-    }
-    return _markdown(list(row), [list(map(str, row.values()))])
+@functools.cache
+def _measured(claim: claims.Claim) -> list[Measured]:
+    found = []
+    for run in pooled(runs(), claim.study):
+        for recipe, results in run.results.groupby("recipe", sort=False):
+            results = claims.with_base_accuracy(results)
+            if (run.full_size or not claim.needs_full_size) and (finding := claim.measure(results)):
+                decides = run.full_size and recipe == "paper"
+                found.append(Measured(run.data, str(recipe), decides, results, finding))
+    return found
 
 
-def afterwards_table(kept: list[Run]) -> str:
-    """A second look at the claims that are inconclusive across streams."""
-    rows = []
-    for claim in claims.CLAIMS:
-        for _, _, decides, results, finding in _findings(claim, kept):
-            unsure = decides and finding.verdict == Verdict.INCONCLUSIVE
-            if unsure and isinstance(claim.measure, claims.Gap):
-                found = claims.within_streams(
-                    claim.measure.leads(claims.with_base_accuracy(results))
-                )
-                rows += (
-                    [[claim.source, claim.text, *map(str, found[:3]), f"{found[3]:.3f}"]]
-                    if found
-                    else []
-                )
-    return _markdown(["where", "claim", "streams for", "against", "unsure", "signed-rank p"], rows)
+def _decided(claim: claims.Claim) -> Measured:
+    not_run = Measured("", "", True, pd.DataFrame(), claims.Finding("", Verdict.NOT_RUN))
+    return next((one for one in _measured(claim) if one.decides), not_run)
 
 
-def arbiter_table(kept: list[Run]) -> str:
-    """Average accuracy under each way of routing, and under perfect routing."""
-    results = pooled(kept, "estimators")[0].results
-    table = results.pivot_table("avg_acc", "scenario", "method", sort=False)
-    semi = results[results.method == "semi_baseee"]
-    table["semi, perfect routing"] = semi.groupby("scenario").oracle_avg_acc.mean()
-    table.loc["mean"] = table.mean()
-    return _markdown(*study.cells(table.reset_index()))
-
-
-def kinds_table(kept: list[Run]) -> str:
-    """Each kind of patch beside the paper's."""
-    table = patch_kinds.leads(pooled(kept, "patch_kinds")[0].results)
-    return _markdown(*study.cells(table[["scenario", "method", "avg_acc", "lead", "lead_ci"]]))
-
-
-def elsewhere_table(kept: list[Run]) -> str:
-    """The claims on the runs that do not decide them, and on digits if on nothing larger."""
-    rows = []
-    for claim in claims.CLAIMS:
-        decided = _decided(claim, kept)[1].verdict != Verdict.NOT_RUN
-        for run, recipe, decides, _, finding in _findings(claim, kept):
-            if not (decides or ("digits" in run.config["data"] and decided)):
-                rows.append([claim.source, claim.text, f"{run.data}, `{recipe}`", *_cells(finding)])
-    return _markdown(["where", "claim", "data", *_COLUMNS], rows)
-
-
-def _cells(finding: claims.Finding) -> list[str]:
-    return [finding.figure, finding.units, finding.won, finding.verdict.value]
-
-
-def _decided(claim: claims.Claim, kept: list[Run]) -> tuple[str, claims.Finding]:
-    for _, _, decides, results, finding in _findings(claim, kept):
-        if decides:
-            return _paper_figure(claim, results), finding
-    return _paper_figure(claim, None), claims.Finding("", Verdict.NOT_RUN)
-
-
-def _findings(
-    claim: claims.Claim, kept: list[Run]
-) -> Iterator[tuple[Run, str, bool, pd.DataFrame, claims.Finding]]:
-    """Each run and recipe, whether those results decide the claim, and what they say of it."""
-    for run in pooled(kept, claim.study):
-        if claim.needs_full_size and not run.full_size:
-            continue
-        deciding = (run.results.recipe == "paper") & run.full_size
-        for (recipe, decides), results in run.results.groupby(["recipe", deciding], sort=False):
-            if finding := claim.measure(claims.with_base_accuracy(results)):
-                yield run, str(recipe), bool(decides), results, finding
-
-
-def _paper_figure(claim: claims.Claim, results: pd.DataFrame | None) -> str:
-    """The claim's figure; from a printed table, over the streams and bases in `results`, if any."""
+def _paper_figure(claim: claims.Claim, ours: pd.DataFrame) -> str:
+    """The claim's figure; from a printed table, over the streams and bases in `ours`, if any."""
     if claim.paper not in printed.NAMES:
         return claim.paper
-    paper = claims.with_base_accuracy(printed.table(claim.paper))
-    if results is None:
-        paper = paper[paper.dataset == "mnist"]
-    else:
-        keys = [key for key in (*study.STREAM[:3], "initial_classes") if key in paper]
-        ours = results.assign(dataset=results.dataset.map(family))
+    paper = claims.with_base_accuracy(printed.table(claim.paper)).query("dataset == 'mnist'")
+    if keys := [key for key in claims.STREAM if key in paper and key in ours]:
         paper = paper.merge(ours[keys].drop_duplicates())
     finding = claim.measure(paper)
     return finding.figure.partition(" ±")[0] if finding else "not printed"
 
 
-def comparison_table(kept: list[Run]) -> str:
+def _full_size(name: str) -> pd.DataFrame:
+    return next(run.results for run in pooled(runs(), name) if run.full_size)
+
+
+def verdicts() -> pd.DataFrame:
+    """A row for each claim, with its verdict from full MNIST under the `paper` recipe."""
+    rows = []
+    for claim in claims.CLAIMS:
+        *_, results, (figure, verdict, units, won) = _decided(claim)
+        said = verdict.value + f", {claim.note}" * bool(claim.note)
+        rows.append([*claim[1:3], _paper_figure(claim, results), figure, units, won, said])
+    columns = ["where", "claim", "paper", "ours", "units", "streams won", "verdict"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def count() -> pd.DataFrame:
+    """How many claims have each verdict."""
+    findings = [_decided(claim).finding for claim in claims.CLAIMS]
+    counts = {one.value.strip("*"): sum(f.verdict == one for f in findings) for one in Verdict}
+    alone = sum(f.verdict == Verdict.HOLDS and f.won.endswith(" of 1") for f in findings)
+    holds = f"{counts['holds']}, {alone} of them on one stream"
+    return pd.DataFrame([{"claims": len(findings), **counts, "holds": holds}])
+
+
+def afterwards() -> pd.DataFrame:
+    """A second look at the claims that are inconclusive across streams."""
+    rows = []
+    for claim in claims.CLAIMS:
+        *_, results, finding = _decided(claim)
+        if finding.verdict == Verdict.INCONCLUSIVE and isinstance(claim.measure, claims.Gap):
+            found = claims.within_streams(claim.measure.leads(results))
+            rows += [[*claim[1:3], *found[:3], f"{found[3]:.3f}"]] if found else []
+    columns = ["where", "claim", "streams for", "against", "unsure", "signed-rank p"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def elsewhere() -> pd.DataFrame:
+    """The claims on the runs that do not decide them, apart from those on the offline digits."""
+    rows: dict[tuple, dict[str, str]] = {}
+    for claim in claims.CLAIMS:
+        for data, recipe, decides, _, (figure, verdict, _, won) in _measured(claim):
+            if not decides and "digits" not in data:
+                column = "NIST stand-in" if "stand-in" in data else data
+                said = f"{figure} ({won}) {verdict.value}"
+                rows.setdefault(claim[1:3], {})[f"{column}, `{recipe}`"] = said
+    return pd.DataFrame(rows).T.fillna("").rename_axis(["where", "claim"]).reset_index()
+
+
+def full_comparison() -> pd.DataFrame:
     """For each stream of the full comparison: incl_noee, the best method, and the agreement."""
-    rows = []
-    for run in (run for run in pooled(kept, "comparison") if run.full_size):
-        table = comparison.compared(run.results)
-        agreement = comparison.agreement(table).set_index(study.STREAM).rank_correlation
-        for stream, group in table.groupby(study.STREAM, sort=False):
-            patch = group.set_index("method").loc["incl_noee"]
-            best, papers = (group.loc[group[c].idxmax()] for c in ("avg_acc", "paper_avg_acc"))
-            rows.append(
-                [
-                    *stream[1:],
-                    f"{patch.avg_acc:.2f} ± {patch.avg_acc_ci:.2f}",
-                    f"{patch.paper_avg_acc:.2f}",
-                    f"{best.method} {best.avg_acc:.2f}",
-                    f"{papers.method} {papers.paper_avg_acc:.2f}",
-                    f"{agreement[stream]:.2f}",
-                ]
-            )
-    header = [*study.STREAM[1:], "incl_noee", "paper", "best", "paper's best", "rank correlation"]
-    return _markdown(header, sorted(rows, key=lambda row: (row[2], row[1])))
+    table = comparison.compared(_full_size("comparison"))
+    agreement = comparison.agreement(table).set_index(study.STREAM).rank_correlation
+    rows: dict[tuple, dict[str, str]] = {}
+    for stream, group in table.set_index("method").groupby(study.STREAM):
+        patch, row = group.loc["incl_noee"], rows.setdefault((stream[2], stream[1]), {})
+        row["printed"] = f"{patch.paper_avg_acc:.2f}; {group.paper_avg_acc.idxmax()}"
+        ours = f"{patch.avg_acc:.2f} ± {patch.avg_acc_ci:.2f}; {group.avg_acc.idxmax()}"
+        row[f"`{stream[3]}`"] = f"{ours}; {agreement[stream]:.2f}"
+    return pd.DataFrame(rows).T.sort_index().rename_axis(["base", "scenario"]).reset_index()
 
 
-def scaled_table(kept: list[Run]) -> str:
+def scaled() -> pd.DataFrame:
     """Average accuracy of the main methods, for each stream of the comparison that was scaled."""
+    results = pd.concat(run.results for run in pooled(runs(), "comparison") if not run.full_size)
+    table = results.pivot_table("avg_acc", ["dataset", "base", "scenario"], "method")
     shown = ["baseline", "incl_noee", "incl_baseee", "incl_patchee", "freezing", "base_update"]
-    rows = []
-    for run in (run for run in pooled(kept, "comparison") if not run.full_size):
-        for (base, scenario), group in run.results.groupby(["base", "scenario"]):
-            cells = group.groupby("method").avg_acc.agg(lambda seeds: f"{interval(seeds):.1f}")
-            rows.append([run.data, base, scenario, *cells[shown]])
-    return _markdown(["data", "base", "scenario", *shown], rows)
+    return table[shown].map("{:.1f}".format).reset_index()
 
 
-def calibration_table(kept: list[Run]) -> str:
-    """incl_noee's average accuracy beside the paper's."""
-    results = pd.concat(run.results for run in kept if run.study == "calibration" and run.full_size)
-    table = study.means(
-        results.query("method == 'incl_noee'"), [*study.STREAM, "method"], ["avg_acc"]
-    )
-    table = study.beside(table, "comparison", [*study.STREAM[:3], "method"])
-    table = table.assign(difference=table.avg_acc - table.paper_avg_acc).sort_values(
-        ["recipe", "base", "scenario"]
-    )
-    header, rows = study.cells(table.drop(columns=["dataset", "method"]))
-    return _markdown(
-        [{"avg_acc": "ours", "paper_avg_acc": "paper"}.get(h, h) for h in header], rows
-    )
-
-
-def forgetting_table(kept: list[Run]) -> str:
+def forgetting() -> pd.DataFrame:
     """Accuracy on held-out upright rows just before they return."""
-    results = pd.concat(run.results for run in kept if run.study == "forgetting" and run.full_size)
-    cells = results.groupby(["base", "recipe", "method"], sort=False).held_out_acc.agg(tables.cell)
+    table = _full_size("forgetting").pivot_table("held_out_acc", "recipe", "method", tables.cell)
     shown = ["baseline", "incl_baseee", "incl_baseee_rehearsal", "freezing", "base_update"]
-    table = cells.unstack()[shown].reset_index()
-    return _markdown(list(table.columns), table.to_numpy().tolist())
+    return table[shown].reset_index()
 
 
-def runs_table(kept: list[Run]) -> str:
-    """The flags of each run."""
-    rows = []
-    for run in kept:
-        scale = run.config["scale"]
-        given = {
-            name: ",".join(value) if isinstance(value, list) else value
-            for name, value in scale.items()
-            if name not in ("name", "chunks")
-            and value is not None
-            and (name, value) != ("first_seed", 0)
-        }
-        arguments = " ".join(f"--{name}={value}" for name, value in given.items())
-        rows.append([run.name, f"`--scale={scale['name']} {arguments}`"])
-    return _markdown(["run", "flags"], rows)
+def arbiter() -> pd.DataFrame:
+    """Average accuracy under each way of routing, and under perfect routing."""
+    results = _full_size("estimators")
+    perfect = results.query("method == 'semi_baseee'").eval("avg_acc = oracle_avg_acc")
+    results = pd.concat([results, perfect.assign(method="semi, perfect routing")])
+    table = results.pivot_table("avg_acc", ["scenario", "seed"], "method", sort=False)
+    by_drift = table.groupby("scenario").mean().map("{:.2f}".format)
+    by_drift.loc["mean"] = table.groupby("seed").mean().agg(tables.cell)
+    return by_drift.reset_index()
+
+
+def kinds() -> pd.DataFrame:
+    """Each kind of patch beside the paper's."""
+    table = patch_kinds.leads(pooled(runs(), "patch_kinds")[0].results)
+    return table[["scenario", "method", "avg_acc", "lead", "lead_ci"]]
 
 
 def fill(page: str) -> str:
-    """`page` with the table between each pair of markers made anew."""
-    kept = runs()
-    makers = {
-        "afterwards": afterwards_table,
-        "arbiter": arbiter_table,
-        "kinds": kinds_table,
-        "calibration": calibration_table,
-        "claims": claims_table,
-        "comparison": comparison_table,
-        "count": count,
-        "elsewhere": elsewhere_table,
-        "forgetting": forgetting_table,
-        "runs": runs_table,
-        "scaled": scaled_table,
-    }
+    """`page` with each table between markers made anew, by the function that the marker names."""
 
-    def table(name: str) -> str:
-        return makers[name](kept) if name in makers else _markdown(*getattr(headlines, name)())
+    def table(found: re.Match) -> str:
+        make = (vars(headlines) | globals())[found[2]]
+        return f"{found[1]}{harness.markdown(*study.cells(make()))}\n{found[3]}"
 
-    return _GENERATED.sub(lambda found: found[1] + table(found[2]) + found[3], page)
-
-
-def _markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    return harness.markdown(header, rows) + "\n"
+    return _GENERATED.sub(table, page)
 
 
 def run(values: flags.FlagValues) -> None:
