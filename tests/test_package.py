@@ -1,4 +1,5 @@
 import ast
+import gc
 import subprocess
 import sys
 from pathlib import Path
@@ -36,6 +37,17 @@ def test_the_public_names_are_these_and_they_load():
     assert all(callable(getattr(patching_jax, name)) for name in PUBLIC)
     with pytest.raises(AttributeError):
         patching_jax.nothing  # noqa: B018
+
+
+@pytest.mark.parametrize("collecting", [False, True])
+def test_loading_a_name_leaves_the_collector_as_it_was(collecting):
+    frozen = gc.get_freeze_count()
+    (gc.enable if collecting else gc.disable)()
+    try:
+        patching_jax.__getattr__("Batch")
+        assert (gc.isenabled(), gc.get_freeze_count()) == (collecting, frozen)
+    finally:
+        gc.enable()
 
 
 def test_help_loads_no_heavy_library():
