@@ -31,6 +31,8 @@ UPDATE_ROWS = padding.SIZES[-1]
 # works in blocks anyway, and so takes a smaller one.
 _AUTO_ROWS = 256
 _ANSWER_ROWS = (1, 64, 256, UPDATE_ROWS)
+# The distances from so many rows to `auto`'s window stay in a processor's cache.
+_AUTO_ANSWER_ROWS = (1, 64)
 
 
 class Candidate(NamedTuple):
@@ -129,17 +131,15 @@ class Runner(NamedTuple):
 
     def answer(self, candidate: Candidate | None, encoded: Encoded, classes: int) -> np.ndarray:
         """Probabilities `[n, classes]` for at most `UPDATE_ROWS` rows."""
-        rows = len(encoded.probs)
         if candidate is None or not candidate.patched:
             return padding.pad_to(encoded.probs, classes, axis=1)
-        inputs = _inputs(
-            candidate,
-            candidate.features(encoded),
-            encoded.probs,
-            classes,
-            functools.partial(padding.pad_rows, sizes=_ANSWER_ROWS),
-        )
-        return np.asarray(self._programs.predict(candidate.state, inputs))[:rows, :classes]
+        sizes = _AUTO_ANSWER_ROWS if self.method == "auto" else _ANSWER_ROWS
+        pad, rows = functools.partial(padding.pad_rows, sizes=sizes), len(encoded.probs)
+        answers = [
+            self._programs.predict(candidate.state, _inputs(candidate, part, classes, pad))
+            for part in map(encoded.part, padding.pieces(max(rows, 1), sizes[-1]))
+        ]
+        return np.concatenate(answers)[:rows, :classes]
 
     def learn(
         self, candidate: Candidate, rows: Entries, classes: int, end: int, origin: int
@@ -282,22 +282,16 @@ def _filled(new: State, old: State) -> State:
 
 def _batch(candidate: Candidate, rows: Entries, classes: int, size: int) -> Batch:
     pad: Callable[..., Any] = functools.partial(padding.pad_to, size=size)
-    inputs = _inputs(candidate, candidate.features(rows.encoded), rows.base_probs, classes, pad)
+    inputs = _inputs(candidate, rows.encoded, classes, pad)
     labelled = pad(np.ones(rows.size, bool))
     return Batch(inputs, pad(rows.label), labelled, None, pad(rows.weight), pad(rows.late))
 
 
-def _inputs(
-    candidate: Candidate,
-    features: np.ndarray,
-    probs: np.ndarray,
-    classes: int,
-    pad: Callable[..., Any],
-) -> Inputs:
+def _inputs(candidate: Candidate, rows: Encoded, classes: int, pad: Callable[..., Any]) -> Inputs:
     slots = padding.capacity(classes)
     active: Any = np.arange(slots) < classes
-    features, probs = padding.pad_to(features, candidate.room, 1), padding.pad_to(probs, slots, 1)
-    return Inputs(pad(features), pad(probs), active)
+    features = padding.pad_to(candidate.features(rows), candidate.room, 1)
+    return Inputs(pad(features), pad(padding.pad_to(rows.probs, slots, 1)), active)
 
 
 def _example(width: int, classes: int) -> Inputs:

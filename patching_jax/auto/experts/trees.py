@@ -18,7 +18,6 @@ from patching_jax.auto import embedding, window
 from patching_jax.auto.expert import MANY_CLASSES, Expert, Lesson, View
 from patching_jax.core.learner import role_key
 from patching_jax.networks.fast_paths import random_bits
-from patching_jax.storage.trees import stored_as
 
 _SKETCH = 3
 _SAMPLE = 256
@@ -26,7 +25,6 @@ _RATE, _PENALTY = 0.25, 1.0
 _ROWS_PER_TREE = 100
 
 
-@stored_as("columns", "thresholds", "values")
 class Forest(NamedTuple):
     """Complete binary trees, newest first, whose node `i` has the children `2i + 1` and `2i + 2`.
 
@@ -101,28 +99,26 @@ class Trees(Expert):
         pool_key, sketch_key = jax.random.split(key)
         columns, thresholds = _draw_splits(pool_key, view, self.pool)
         # With a last split that sends every row right, the same product gives a node's totals.
-        above = jnp.append(thresholds, -jnp.inf)[:, None]
-        right = (_as_rows(view.window.rows.hashed, jnp.append(columns, 0)) > above).astype(
-            jnp.float32
-        )
+        tested = embedding.take_columns(view.window.rows.hashed, jnp.append(columns, 0))
+        right = (tested > jnp.append(thresholds, -jnp.inf)).astype(jnp.float32)
         sketch = _uniform(sketch_key, (residuals.shape[1], _SKETCH)) - 0.5
-        moments = jnp.concatenate([curvature.sum(1, keepdims=True), residuals @ sketch], 1)
+        moments = jnp.concatenate([curvature.sum(1, keepdims=True), residuals @ sketch], 1).T
 
         def fit(sums: jax.Array) -> jax.Array:
-            return jnp.sum(sums[..., 1:] ** 2, -1) / (jnp.maximum(sums[..., 0], 0) + 2 * _PENALTY)
+            return jnp.sum(sums[:, 1:] ** 2, 1) / (jnp.maximum(sums[:, 0], 0) + 2 * _PENALTY)
 
-        rows, chosen = jnp.arange(len(moments)), []
-        node = jnp.zeros(len(moments), jnp.int32)
-        sums = (right @ moments)[:, None]
+        rows, chosen = jnp.arange(len(right)), []
+        node = jnp.zeros(len(right), jnp.int32)
+        sums = (moments @ right)[None]  # By node, moment and split.
         for level in range(self.depth):
             if level:  # A right child has what its parent had, less its sibling's.
-                in_left = node[:, None] == jnp.arange(0, 2**level, 2)
-                lefts = jnp.tensordot(right, in_left[..., None] * moments[:, None], 1)
-                sums = jnp.stack([lefts, sums - lefts], 2).reshape(len(right), 2**level, -1)
-            gains = fit(sums[:-1]) + fit(sums[-1] - sums[:-1])
+                in_left = node == jnp.arange(0, 2**level, 2)[:, None]
+                lefts = jnp.tensordot(in_left[:, None] * moments, right, 1)
+                sums = jnp.stack([lefts, sums - lefts], 1).reshape(2**level, *sums.shape[1:])
+            gains = fit(sums[..., :-1]) + fit(sums[..., -1:] - sums[..., :-1])
             # Many splits part a small node alike. Rounding must not choose among them.
-            chosen.append(jnp.argmax(gains >= (1 - 1e-4) * gains.max(0), 0))
-            node = 2 * node + right[chosen[-1][node], rows].astype(jnp.int32)
+            chosen.append(jnp.argmax(gains >= (1 - 1e-4) * gains.max(1, keepdims=True), 1))
+            node = 2 * node + right[rows, chosen[-1][node]].astype(jnp.int32)
         leaves = jax.nn.one_hot(node, 2**self.depth, dtype=right.dtype).T
         values = _RATE * jnp.clip(leaves @ residuals / (leaves @ curvature + _PENALTY), -4, 4)
         splits = jnp.concatenate(chosen)
@@ -140,13 +136,6 @@ def logits(forest: Forest, x: jax.Array) -> jax.Array:
         return total + tree.values[node - inner], None
 
     return jax.lax.scan(add, jnp.zeros((len(x), forest.values.shape[2]), x.dtype), forest)[0]
-
-
-def _as_rows(x: jax.Array, columns: jax.Array) -> jax.Array:
-    """`x.T[columns]`. Without the barrier, XLA's CPU backend would walk down each column of `x`."""
-    if x.shape[1] > len(columns):
-        return jax.lax.optimization_barrier(embedding.take_columns(x, columns)).T
-    return jax.lax.optimization_barrier(x.T)[columns]
 
 
 def _draw_splits(key: jax.Array, view: View, count: int) -> tuple[jax.Array, jax.Array]:
