@@ -6,12 +6,10 @@ import jax
 import jax.numpy as jnp
 
 from patching_jax.auto import mixing
-from patching_jax.storage.trees import stored_as
 
 _FIRST_WEIGHTS = (1.0, 0.0)
 
 
-@stored_as("weights", "logits", "labels", "row_weights")
 class Calibration(NamedTuple):
     """The `weights` `[2]` of two increasing maps, and the latest rows that they are fitted to.
 

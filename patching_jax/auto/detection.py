@@ -14,8 +14,6 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.special import rel_entr
 
-from patching_jax.storage.trees import stored_as
-
 BASE, ANSWER = 0, 1
 # Evidence, in nats. With independent losses, one split passes h by chance under 1 in e^h times.
 _ALARM = 16.0
@@ -24,7 +22,6 @@ _MIN_ROWS, _AMPLE_ROWS = 32, 128
 _MAX_ROWS = 2.0**16
 
 
-@stored_as("rows", "losses", "steps")
 class Detector(NamedTuple):
     """Sums since the last alarm, and how much losses cluster in this stream.
 

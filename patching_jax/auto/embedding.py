@@ -7,8 +7,6 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from patching_jax.storage.trees import stored_as
-
 # Beyond this, sums of squares would overflow.
 _LARGEST = 1e15
 
@@ -23,7 +21,6 @@ class Widths:
     most_expanded: int = 2048
 
 
-@stored_as("signs", "directions")
 class Projection(NamedTuple):
     """Random numbers that are drawn once and never trained.
 
@@ -36,7 +33,6 @@ class Projection(NamedTuple):
     directions: jax.Array
 
 
-@stored_as("centre", "scale")
 class Standardiser(NamedTuple):
     """Where the hashed rows of one concept lie: their `centre` and `scale`, each `[k]`."""
 

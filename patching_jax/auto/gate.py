@@ -12,14 +12,11 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from patching_jax.storage.trees import stored_as
-
 # In nats. An old lead is capped, so that it cannot cover for a patch that has turned bad.
 _OPENS, _MOST = 7.0, 30.0
 _FLOOR = 1e-4
 
 
-@stored_as("open", "lead")
 class Gate(NamedTuple):
     """Whether it is `open`, and the patch's `lead` in log score since it last had none."""
 

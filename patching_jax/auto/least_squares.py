@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 
 from patching_jax.auto import cholesky
-from patching_jax.storage.trees import stored_as
 
 PENALTY = 0.1
 # Even the long memory fades, which keeps the sums within the precision of float32.
@@ -16,7 +15,6 @@ HALF_LIFE = 20_000.0
 _GAIN = 8.0
 
 
-@stored_as("gram", "moment")
 class Sums(NamedTuple):
     """All that is kept of past rows: `gram` `[e, e]` is X'X and `moment` `[e, c]` is X'Y."""
 

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 
 from patching_jax.core.learner import Batch
-from patching_jax.storage.trees import stored_as
 
 _LABELS_NEEDED = 8
 # An untrained output is never a serious candidate, and is next to nothing on its own rows. Under
@@ -17,7 +16,6 @@ _OWN_PEAK_BELOW = 0.04
 _FEW_ROWS, _EARLY_PEAK_BELOW = 1000, 0.02
 
 
-@stored_as("peak", "labels", "own_peak", "first_row")
 class Novelty(NamedTuple):
     """For each class slot, `[c]`.
 

@@ -9,24 +9,11 @@ import jax.numpy as jnp
 from patching_jax.auto import calibration, embedding, least_squares, window
 from patching_jax.auto.control import count_up, when
 from patching_jax.core.learner import Batch, Inputs, Learner, Prediction, role_key, route
-from patching_jax.storage.trees import stored_as
 
 HISTORY = 1024
 BLOCK = 128
 
 
-@stored_as(
-    "projection",
-    "standardiser",
-    "first_rows",
-    "first_labels",
-    "first_weights",
-    "sums",
-    "weights",
-    "rows",
-    "unsolved",
-    "calibration",
-)
 class State(NamedTuple):
     """The readout and what it is solved from.
 

@@ -14,15 +14,11 @@ from patching_jax.auto.novelty import Novelty
 from patching_jax.auto.patch import Patch, Training
 from patching_jax.auto.trend import Trend
 from patching_jax.auto.window import Window
-from patching_jax.storage.trees import stored_as
 
 NO_EVENT, DRIFT, RETURN = 0, 1, 2
 MAX_EVENTS = 16
 
 
-@stored_as(
-    "projection", "past", "window", "patch", "training", "detector", "memory", "novelty", "trend"
-)
 class State(NamedTuple):
     """No shape grows with the stream. Class slots are a last axis, and a new slot starts empty.
 

@@ -8,8 +8,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from patching_jax.storage.trees import stored_as
-
 # A block sets a record if this share of its rows pass the last. Some may be late, or tie with it.
 _SHARE = 0.25
 _RECORDS = 3
@@ -17,7 +15,6 @@ _RECORDS = 3
 _DECAY = 0.97
 
 
-@stored_as("extreme", "records", "lapses")
 class Trend(NamedTuple):
     """For each feature and its negative, `[2, k]`.
 

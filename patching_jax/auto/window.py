@@ -8,7 +8,6 @@ import jax.numpy as jnp
 
 from patching_jax.auto import embedding
 from patching_jax.core.learner import Batch
-from patching_jax.storage.trees import stored_as
 
 BLOCK = 64
 # A row that comes more often than this is a habit of the stream, and not a file sent again.
@@ -19,7 +18,6 @@ _RELABELLED = 0.05
 _RESENT = 0.75
 
 
-@stored_as("hashed", "base_probs", "labels", "weights", "late", "repeated", "resent", "digests")
 class Examples(NamedTuple):
     """Labelled rows.
 
@@ -49,7 +47,6 @@ class Examples(NamedTuple):
         return (self.weights > 0) & ~self.late & ~self.repeated
 
 
-@stored_as("rows", "votes", "losses", "seen", "held", "waiting", "rewound")
 class Window(NamedTuple):
     """Rings whose sizes are powers of two. Labelled row `i` has the place `i` modulo the size.
 

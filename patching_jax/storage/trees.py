@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from patching_jax.core.errors import InputError
@@ -17,7 +16,7 @@ _STORED_NAMES: dict[type, tuple[str, ...]] = {}
 
 
 def stored_as(*names: str) -> Callable[[T], T]:
-    """Fixes what files call the fields of a named tuple, in order, so that code can rename them."""
+    """Says what files call the fields of a named tuple, in order, where code has other names."""
 
     def register(kind: T) -> T:
         _STORED_NAMES[kind] = names
@@ -48,7 +47,7 @@ def restore(template: Any, arrays: Mapping[str, np.ndarray]) -> Any:
                 f"The stored array {name!r} is {stored.dtype}{list(stored.shape)}, "
                 f"not {expected.dtype}{list(expected.shape)}."
             )
-        leaf = jnp.array(stored)
+        leaf = jax.device_put(stored, may_alias=False)
         return jax.random.wrap_key_data(leaf) if _is_key(like) else leaf
 
     leaves = [load(*leaf) for leaf in _named(template)]

@@ -13,7 +13,6 @@ import jax.numpy as jnp
 from patching_jax.auto import embedding, window
 from patching_jax.auto.control import when
 from patching_jax.auto.expert import MANY_CLASSES, Expert, Lesson, View
-from patching_jax.storage.trees import stored_as
 
 _MANY, _RECENT = 32, 8
 # At this age, a row's squared distance counts double for the vote of recent neighbours.
@@ -27,7 +26,6 @@ _BIN = 16
 _STEPS, _REACH = 256, 15
 
 
-@stored_as("columns", "centre", "gain", "reach", "stale")
 class Metric(NamedTuple):
     """Distance is measured along `columns` `[m]`, each from its `centre` and times its `gain`.
 
@@ -48,7 +46,6 @@ class Metric(NamedTuple):
         return jnp.round(jnp.clip(placed, -self.reach, self.reach) * _STEPS) / _STEPS
 
 
-@stored_as("metric", "points", "squares")
 class Placed(NamedTuple):
     """The window's rows as `points` `[w, m]` under a `metric`, and their squared lengths `[w]`."""
 

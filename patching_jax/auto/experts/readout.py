@@ -8,13 +8,11 @@ import jax.numpy as jnp
 from patching_jax.auto import least_squares
 from patching_jax.auto.control import when
 from patching_jax.auto.expert import Expert, Lesson, View
-from patching_jax.storage.trees import stored_as
 
 # A past concept's sums are not stored. A penalty near their mean eigenvalue stands in.
 _PENALTY_PER_PAST_ROW = 0.3
 
 
-@stored_as("sums", "prior", "unsolved")
 class Training(NamedTuple):
     """The running sums, the weights `[e, c]` before them, and the rows not yet solved for."""
 
