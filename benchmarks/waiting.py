@@ -101,7 +101,10 @@ def _measure(
         train = f"--train={_turning(scratch / 'train.csv', 1000)}"
         for rows in (values.rows, 10 * values.rows):
             stream = f"--stream={_turning(scratch / 'stream.csv', rows)}"
-            yield "ours", str(rows), verb("repair", train, stream, "--batch_size=1000")
+            state = f"--state={tempfile.mkdtemp(dir=scratch)}/state"
+            yield "ours", str(rows), verb("repair", train, stream, state, "--batch_size=1000")
+        stream = f"--stream={_turning(scratch / 'stream.csv', 500)}"
+        yield "ours", "predict", verb("predict", stream, state)
     else:
         yield "ours", "", verb(work) if work == "demo" else job(work)
 
