@@ -9,6 +9,7 @@ from pathlib import Path
 
 from absl import flags
 
+import patching_jax
 from patching_jax.core.errors import InputError, check_choice
 
 
@@ -38,8 +39,8 @@ def launch(
         return
     with clear_errors():
         _parse(values, name, arguments)
-        # Imported here so that help and wrong flags answer without loading JAX.
-        from patching_jax.storage import runtime
+        with patching_jax._no_collection():  # Only now, so that help loads no JAX.
+            from patching_jax.storage import runtime
 
         runtime.configure()
         run(values)

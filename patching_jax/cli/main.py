@@ -26,8 +26,7 @@ VERBS = {
 
 def main(argv: Sequence[str] | None = None) -> None:
     """Runs the verb that `argv` (by default the command line) names."""
-    if argv is None:  # Searching the imports for garbage, also at exit, would be a fifth of a run.
-        gc.set_threshold(100_000)
+    if argv is None:  # Searching all imports for garbage at exit would be a sixth of a short run.
         atexit.register(gc.freeze)
     verb, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if verb in ("-h", "--help", "help"):

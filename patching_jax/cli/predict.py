@@ -7,6 +7,7 @@ import collections
 
 from absl import flags
 
+import patching_jax
 from patching_jax.cli import command, kept, settings
 
 _SHOWN_CLASSES, _BLOCK_ROWS = 10, 256
@@ -22,7 +23,8 @@ def run(values: flags.FlagValues) -> None:
     asked = settings.parse(values, "stream", "state")
     path = asked.output_directory("predictions.csv") / "predictions.csv"
 
-    from patching_jax.cli import session, sheets
+    with patching_jax._no_collection():
+        from patching_jax.cli import session, sheets
 
     current = session.resume(asked)
     stream, names, changed, right = current.stream, current.classes, 0, 0

@@ -7,6 +7,7 @@ been learned.
 
 from absl import flags
 
+import patching_jax
 from patching_jax.cli import command, kept, settings
 from patching_jax.core.errors import InputError
 
@@ -24,8 +25,9 @@ def run(values: flags.FlagValues) -> None:
     asked, budget = settings.parse(values, "stream", "state"), values.budget
     path = asked.output_directory("to_label.csv") / "to_label.csv"
 
-    from patching_jax.cli import session, sheets
-    from patching_jax.files import rows
+    with patching_jax._no_collection():
+        from patching_jax.cli import session, sheets
+        from patching_jax.files import rows
 
     current = session.resume(asked)
     stream, patcher, count = current.stream, current.patcher, 0

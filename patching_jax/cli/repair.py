@@ -12,6 +12,7 @@ from typing import Any
 
 from absl import flags
 
+import patching_jax
 from patching_jax.cli import command, kept, settings
 
 _STATE = "state.safetensors"
@@ -35,8 +36,9 @@ def run(values: flags.FlagValues) -> None:
     asked = dataclasses.replace(asked, state=path)
     out = asked.output_directory(*_WITH_ROWS, "results.csv", "curves.csv", "config.json")
 
-    from patching_jax.cli import beginning, follow, review, session
-    from patching_jax.storage import state
+    with patching_jax._no_collection():
+        from patching_jax.cli import beginning, follow, review, session
+        from patching_jax.storage import state
 
     with state.sole_writer(path):
         resumed = values.state and path.exists()
