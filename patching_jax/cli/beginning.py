@@ -112,12 +112,9 @@ def _on_trained(feed: Feed, source: Stream, settings: Settings) -> Session:
         session.start, small = count, feed.schema or settings.backbone == "none"
         # The base is nearly always right on its own rows, so its first real errors would look like
         # drift. Each fold is answered by a base that has not seen it, with the same features.
-        with session.patcher.period():
-            folds = np.array_split(np.arange(sample.size), _FOLDS)
-            for fold in folds if small and sample.size >= _FOLDS else ():
-                session.patcher.base = without(fold)
-                session.deliver(sample.take(fold))
-        session.patcher.base = base
+        folds = np.array_split(np.arange(sample.size), _FOLDS)
+        usable = folds if small and sample.size >= _FOLDS else ()
+        session.folds = ((without(fold), sample.take(fold)) for fold in usable)
     return session
 
 

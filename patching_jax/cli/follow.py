@@ -54,6 +54,11 @@ class Followed(NamedTuple):
         return self.labelled[~np.isin(self.labelled.fate, _SEEN_BEFORE)].view(np.recarray)
 
     @property
+    def drifted(self) -> bool:
+        """Whether the labels showed a change."""
+        return any(event.kind in ("drift", "return") for _, event in self.events)
+
+    @property
     def is_repeat(self) -> bool:
         """Whether there were labels, and the state had met them all."""
         known = np.isin(self.labelled.fate, [Fate.REPEATED, Fate.CONTRADICTORY])
@@ -73,13 +78,15 @@ def follow(session: Session, predictions: Path) -> Followed:
     # Observing is slow, and adds nothing to many labels.
     observing = stream.labelled < LABELLED_ROWS or patcher.observed_ is not None
     observing = (observing or patcher.trust_unlabelled) and not deployed
-    before, seen, place = patcher.status(), patcher.observed_ or 0, session.start
     parts, observed, events = [], [], []
     with (
         warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught,
         sheets.predictions(predictions, classes, True, stream.id_column) as write,
         patcher.period(),
     ):
+        # Were the base's rows a period of their own, a patch that knew only them would be judged.
+        session.warm_up()
+        before, seen, place = patcher.status(), patcher.observed_ or 0, session.start
         for batch in _batches(session):
             watched = (~batch.labelled & observing) | bool(settings.reference)
             # One known id shows that the batch has been here, and was observed then.

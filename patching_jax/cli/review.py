@@ -24,6 +24,10 @@ from patching_jax.verdict.metrics import Metric
 
 _EXAMPLES, _TYPICAL = 10, 8
 _COMPARED_CHANGES = 25  # The latest ones are told which columns moved.
+_RELEARNED = (
+    "Those answers were given before it learned the drift in this run's labels. If the labels are "
+    "right, the next run will judge the new patch. If they are not, undo this run."
+)
 
 
 class Review:
@@ -46,7 +50,7 @@ class Review:
         patcher, stream, size = session.patcher, session.stream, session.settings.batch_size
         history, said, present, places = self._evidence(run)
         judged, here = said.take(present), present & (places >= 0)
-        verdict, located, places = self._verdict(judged), said.take(here), places[here]
+        verdict, located, places = self._verdict(judged, run), said.take(here), places[here]
         columns = {name: column[stream.order[places]] for name, column in self._segments.items()}
         segments, findings = gains.by_segment(located, metric, columns), self._findings(run)
         latest = judged.take(slice(judged.rows - verdict.gain.rows, None))
@@ -103,10 +107,13 @@ class Review:
             present = np.zeros_like(present)
         return record.evidence, said, present, places
 
-    def _verdict(self, judged: Evidence) -> decision.Verdict:
+    def _verdict(self, judged: Evidence, run: Followed) -> decision.Verdict:
         status = self._session.patcher.status()
         tempered = status.shares["tempered"] >= 1  # That changes none of the base's labels.
         verdict = decision.decide(judged, self._metric, status.patched and not tempered)
+        if verdict.word == "worse" and verdict.patched and run.drifted:
+            reason = f"{verdict.sentence} {_RELEARNED}"
+            return verdict._replace(advice=verdict.advice._replace(reason=reason))
         if not tempered or (loss := decision.decide(judged, Metric("log_loss"))).word != "better":
             return verdict
         reason = (

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from patching_jax.bases.protocol import Base
 from patching_jax.cli import given, sequence
 from patching_jax.cli.feed import Feed
 from patching_jax.cli.settings import Settings
@@ -32,6 +33,7 @@ class Session:
 
     Attributes:
         start: How many of the stream's first rows went into training the base.
+        folds: Those rows in parts, each with a base that has not seen it.
         reconfigured: Whether flags have changed the patcher's arguments.
         reference: The patcher's sample of `--reference`.
     """
@@ -41,6 +43,7 @@ class Session:
     feed: Feed
     stream: Stream
     start: int = 0
+    folds: Iterable[tuple[Base, Records]] = ()
     reconfigured: bool = False
     reference: Records | None = None
 
@@ -71,6 +74,14 @@ class Session:
             ids=batch.keys if self.stream.id_column else None,
             observed=observed,
         )
+
+    def warm_up(self) -> None:
+        """Gives the patcher the rows that trained its base."""
+        base = self.patcher.base
+        for other, part in self.folds:
+            self.patcher.base = other
+            self.deliver(part)
+        self.patcher.base = base
 
     def configure(self) -> None:
         """Gives the patcher the arguments that flags name."""

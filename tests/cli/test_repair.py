@@ -96,11 +96,28 @@ def test_the_patch_starts_with_the_bases_errors_on_unseen_rows(tmp_path, frame):
     # Labels that follow no rule can be learned by heart, and predicted no better than by chance.
     noise = frame.assign(label=np.random.default_rng(1).choice(["up", "down"], len(frame)))
     noise.to_csv(tmp_path / "s.csv", index=False)
-    patcher = beginning.begin(Settings(stream=tmp_path / "s.csv", state=tmp_path / "state")).patcher
+    session = beginning.begin(Settings(stream=tmp_path / "s.csv", state=tmp_path / "state"))
+    session.warm_up()
+    patcher = session.patcher
     _, probs = patcher.base.encode(noise[["a", "b"]][:101])
     by_heart = np.mean(patcher.classes_[probs.argmax(axis=1)] == noise["label"][:101])
     assert patcher.status().rows == 101
     assert patcher.status().base_accuracy < by_heart - 0.1
+
+
+def test_a_first_verdict_is_on_the_patch_that_the_whole_file_has_made(tmp_path, verb):
+    # The small base misses much of this rule, so a patch answers from the base's own rows on.
+    x = np.random.default_rng(0).normal(size=(4800, 2))
+    rule = (np.sin(5 * x[:, 0]) > 0) ^ (np.arange(4800) >= 1200)
+    table = pd.DataFrame(x, columns=["a", "b"]).assign(label=rule)
+    table[:3600].to_csv(tmp_path / "first.csv", index=False)
+    table[3600:].assign(label=~rule[3600:]).to_csv(tmp_path / "second.csv", index=False)
+    verdicts = []
+    for name in ("first.csv", "second.csv"):
+        verb("repair", stream=tmp_path / name, out=tmp_path, state=tmp_path / "s", batch_size=400)
+        verdicts.append(json.loads((tmp_path / "verdict.json").read_text()))
+    assert [one["recommendation"] for one in verdicts] == ["patch", "keep"]
+    assert "before it learned the drift" in verdicts[1]["reason"]
 
 
 def test_no_answer_depends_on_its_own_or_a_later_label(tmp_path, repaired, frame, verb, sheet):
