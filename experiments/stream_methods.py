@@ -128,6 +128,9 @@ class Moa:
 
         self._nominal = list(stream.x.select_dtypes("category"))
         self._classes = len(stream.classes)
+        # SAM-kNN crashes on an empty cell, so it gets the column's mean over the start.
+        means = stream.x[: stream.start].mean(numeric_only=True).fillna(0)
+        self._fill = means.to_dict() if kind == "SAMkNN" else {}
         sizes = {name: len(stream.x[name].cat.categories) for name in self._nominal}
         codes = {k: list(map(str, range(n))) for k, n in (sizes | {"y": self._classes}).items()}
         self._schema = Schema.from_custom([*stream.x.columns, "y"], "y", codes)
@@ -150,7 +153,7 @@ class Moa:
 
     def _numbers(self, x: pd.DataFrame) -> np.ndarray:
         codes = {name: x[name].cat.codes for name in self._nominal}
-        return np.ascontiguousarray(x.assign(**codes), float)
+        return np.ascontiguousarray(x.assign(**codes).fillna(self._fill), float)
 
 
 def _lightgbm(x: pd.DataFrame, y: np.ndarray, seed: int = 0) -> Any:
