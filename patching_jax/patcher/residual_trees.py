@@ -20,7 +20,8 @@ _ROUNDS, _MOST_TREES, _PATIENCE = 75, 600, 5
 _TRUST = 0.7  # A stale base is overconfident.
 _FLOOR = 1e-4
 _FOLDS = 5  # One tells when to stop.
-_SAMPLE = 4000  # About so many rows teach a model, so its cost stops growing with the ledger.
+# The trees of a round share about so many rows, so their cost stops growing with the ledger.
+_ROUND_ROWS, _LEAST_SAMPLE = 24_000, 4000
 _HALF_LIFE, _LEAST_HALF_LIFE = 0.5, 200  # As a share of the rows, and in rows.
 _SETTINGS = {
     "learning_rate": 0.16,
@@ -84,8 +85,9 @@ def fit(
         task, logits = {"objective": "binary"}, logits[:, 1] - logits[:, 0]
     # Heavy rows and rare classes are drawn more often, and then weigh that much less.
     odds = weights / np.sqrt(np.bincount(labels, weights)[labels] + 1e-30)
-    least = 1 if rows <= _SAMPLE else _SAMPLE / rows / 8
-    chances = np.clip(_SAMPLE * odds / odds.sum(), least, 1)
+    sample = max(_ROUND_ROWS // task.get("num_class", 1), _LEAST_SAMPLE)
+    least = 1 if rows <= sample else sample / rows / 8
+    chances = np.clip(sample * odds / odds.sum(), least, 1)
     weights, random = weights / chances, np.random.default_rng(seed)
     folds, models = random.permutation(rows) % _FOLDS, ""
     # Best splits follow a sharp boundary, and random ones a noisy. Their mean beats each.
