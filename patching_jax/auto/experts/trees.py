@@ -67,13 +67,13 @@ class Trees(Expert):
     def learn(self, params: dict, training: tuple[()], lesson: Lesson) -> tuple:
         view, ring = lesson.view, lesson.view.window
         x, weights = ring.rows.hashed, window.usable(ring)[:, None]
-        targets = jax.nn.one_hot(ring.rows.labels, len(view.active), dtype=x.dtype)
         key = jax.random.fold_in(role_key(lesson.key, "trees"), ring.end)
 
         def replace_oldest(turn: jax.Array, carry: tuple[Forest, jax.Array]) -> tuple:
             forest, margins = carry
             margins -= logits(jax.tree.map(lambda part: part[-1:], forest), x)
             probs = jax.nn.softmax(margins, where=view.active)
+            targets = jax.nn.one_hot(ring.rows.labels, len(view.active), dtype=x.dtype)
             moments = weights * (targets - probs), weights * probs * (1 - probs)
             tree, step = self._grow(jax.random.fold_in(key, turn), view, *moments)
             forest = jax.tree.map(
