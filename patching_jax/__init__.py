@@ -4,11 +4,10 @@ The names in `__all__` are the public interface. They load on first use, so that
 package does not import JAX.
 """
 
-import contextlib
-import gc
 import importlib
-from collections.abc import Iterator
 from typing import Any
+
+from patching_jax.core import collector
 
 __version__ = "0.3.0"
 
@@ -54,26 +53,11 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     module, _, attribute = _HOMES[name].partition(":")
-    with _no_collection():
+    with collector.paused():
         globals()[name] = getattr(
             importlib.import_module(f"{__name__}.{module}"), attribute or name
         )
     return globals()[name]
-
-
-@contextlib.contextmanager
-def _no_collection() -> Iterator[None]:
-    """Imports make many objects and hardly any garbage, so looking for it only costs time."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collecting:
-            if not gc.get_freeze_count():  # The two calls make every object old, and visit none.
-                gc.freeze()
-                gc.unfreeze()
-            gc.enable()
 
 
 def __dir__() -> list[str]:

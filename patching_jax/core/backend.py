@@ -30,7 +30,10 @@ _MANY_STEPS = {
         "xla_cpu_use_fusion_emitters": False,
         "xla_backend_optimization_level": 1,
         "xla_cpu_parallel_codegen_split_count": 1,
-        "xla_disable_hlo_passes": "tree_reduction_rewriter,while-loop-invariant-code-motion",
+        "xla_disable_hlo_passes": (
+            "tree_reduction_rewriter,simplify-while-loops,"
+            "while-loop-invariant-code-motion,while-loop-constant-sinking"
+        ),
     }
 }
 

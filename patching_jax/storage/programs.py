@@ -19,7 +19,7 @@ import jax
 import numpy as np
 from jax.experimental import serialize_executable
 
-from patching_jax.core import backend
+from patching_jax.core import backend, collector
 from patching_jax.storage import atomic, cache
 
 MOST_BYTES = 2**29
@@ -64,7 +64,8 @@ class Program:
 
         # What comes from JAX's own cache would be saved without its code. A new name is not there.
         function.__name__ = f"program_{uuid.uuid4().hex}"
-        return _kept(path, backend.jit(function, **self._options).lower(*arguments))
+        with collector.paused():
+            return _kept(path, backend.jit(function, **self._options).lower(*arguments))
 
 
 def _processor() -> list[Any]:
