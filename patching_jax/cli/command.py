@@ -9,7 +9,7 @@ from pathlib import Path
 
 from absl import flags
 
-import patching_jax
+from patching_jax.core import collector
 from patching_jax.core.errors import InputError, check_choice
 
 
@@ -39,7 +39,7 @@ def launch(
         return
     with clear_errors():
         _parse(values, name, arguments)
-        with patching_jax._no_collection():  # Only now, so that help loads no JAX.
+        with collector.paused():  # Only now, so that help loads no JAX.
             from patching_jax.storage import runtime
 
         runtime.configure()

@@ -7,8 +7,8 @@ import collections
 
 from absl import flags
 
-import patching_jax
 from patching_jax.cli import command, kept, settings
+from patching_jax.core import collector
 
 _SHOWN_CLASSES, _BLOCK_ROWS = 10, 256
 
@@ -23,7 +23,7 @@ def run(values: flags.FlagValues) -> None:
     asked = settings.parse(values, "stream", "state")
     path = asked.output_directory("predictions.csv") / "predictions.csv"
 
-    with patching_jax._no_collection():
+    with collector.paused():
         from patching_jax.cli import session, sheets
 
     current = session.resume(asked)

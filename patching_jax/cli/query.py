@@ -7,8 +7,8 @@ been learned.
 
 from absl import flags
 
-import patching_jax
 from patching_jax.cli import command, kept, settings
+from patching_jax.core import collector
 from patching_jax.core.errors import InputError
 
 _LEAST_BLOCK_ROWS = 2048
@@ -25,7 +25,7 @@ def run(values: flags.FlagValues) -> None:
     asked, budget = settings.parse(values, "stream", "state"), values.budget
     path = asked.output_directory("to_label.csv") / "to_label.csv"
 
-    with patching_jax._no_collection():
+    with collector.paused():
         from patching_jax.cli import session, sheets
         from patching_jax.files import rows
 

@@ -12,8 +12,8 @@ from typing import Any
 
 from absl import flags
 
-import patching_jax
 from patching_jax.cli import command, kept, settings
+from patching_jax.core import collector
 
 _STATE = "state.safetensors"
 _WITH_ROWS = ("report.html", "verdict.json", "predictions.csv", "events.csv")
@@ -36,7 +36,7 @@ def run(values: flags.FlagValues) -> None:
     asked = dataclasses.replace(asked, state=path)
     out = asked.output_directory(*_WITH_ROWS, "results.csv", "curves.csv", "config.json")
 
-    with patching_jax._no_collection():
+    with collector.paused():
         from patching_jax.cli import beginning, follow, review, session
         from patching_jax.storage import state
 
