@@ -88,7 +88,7 @@ def test_the_loop_of_adapt(learner):
 def test_determinism_on_a_gpu_can_be_turned_off(monkeypatch, flags, kept):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setenv("XLA_FLAGS", flags)
-    assert len(backend._compiler_options.__wrapped__(False)) == kept
+    assert len(backend._compiler_options.__wrapped__(None)) == kept
 
 
 def test_the_variants_states_are_not_stacked_anew_on_each_step():

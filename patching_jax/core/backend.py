@@ -24,17 +24,14 @@ _COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
     },
     "gpu": {"xla_gpu_deterministic_ops": True},
 }
-# Programs of many small steps compile sooner with the older emitters and with fewer passes.
-_MANY_STEPS = {
-    "cpu": {
-        "xla_cpu_use_fusion_emitters": False,
-        "xla_backend_optimization_level": 1,
-        "xla_cpu_parallel_codegen_split_count": 1,
-        "xla_disable_hlo_passes": (
-            "tree_reduction_rewriter,simplify-while-loops,"
-            "while-loop-invariant-code-motion,while-loop-constant-sinking"
-        ),
-    }
+# On a CPU, programs of many small steps compile sooner with the older emitters and fewer passes.
+_HASTY = {
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_parallel_codegen_split_count": 1,
+    "xla_disable_hlo_passes": (
+        "tree_reduction_rewriter,simplify-while-loops,"
+        "while-loop-invariant-code-motion,while-loop-constant-sinking"
+    ),
 }
 
 
@@ -43,9 +40,12 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def jit(function: Callable, many_steps: bool = False, **options: Any) -> jax.stages.Wrapped:
-    """`jax.jit` with this backend's compiler options, which only an outermost call may have."""
-    return jax.jit(function, compiler_options=_compiler_options(many_steps), **options)
+def jit(function: Callable, effort: int | None = None, **options: Any) -> jax.stages.Wrapped:
+    """`jax.jit` with this backend's compiler options, which only an outermost call may have.
+
+    An `effort` of 1 suits a program of many small steps, and 0 one that runs once.
+    """
+    return jax.jit(function, compiler_options=_compiler_options(effort), **options)
 
 
 def map_runs(function: Callable[..., T], *stacked: Any) -> T:
@@ -96,12 +96,12 @@ def unstack(stacked: T, index: int) -> T:
 
 
 @functools.cache
-def _compiler_options(many_steps: bool) -> dict[str, Any]:
+def _compiler_options(effort: int | None) -> dict[str, Any]:
     """Ours for this backend, less those that the user has set in `XLA_FLAGS`."""
     platform, theirs = jax.default_backend(), os.environ.get("XLA_FLAGS", "")
-    ours = _COMPILER_OPTIONS.get(platform, {}) | (
-        _MANY_STEPS.get(platform, {}) if many_steps else {}
-    )
+    ours = _COMPILER_OPTIONS.get(platform, {})
+    if effort is not None and platform == "cpu":
+        ours = ours | _HASTY | {"xla_backend_optimization_level": effort}
     return {k: v for k, v in ours.items() if f"--{k}" not in theirs and _is_known(k, v)}
 
 

@@ -246,12 +246,10 @@ class _Programs:
             state, found = response.respond(design, state._replace(past=past), *alarm)
             return state._replace(past=None), found
 
-        def program(function: Callable[..., Any], **options: Any) -> Program:
-            return Program(
-                function, [function.__name__, method, design], many_steps=True, **options
-            )
+        def program(function: Callable[..., Any], effort: int = 1, **options: Any) -> Program:
+            return Program(function, [function.__name__, method, design], effort=effort, **options)
 
-        self.init, self.predict = program(init), program(predict)
+        self.init, self.predict = program(init, effort=0), program(predict)
         self.update, self.advance, self.respond = (
             program(function, donate_argnums=0) for function in (update, advance, respond)
         )

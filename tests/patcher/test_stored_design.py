@@ -1,8 +1,9 @@
 """What a file holds is decided by the file, and not by today's code."""
 
 import functools
+import lzma
+from pathlib import Path
 
-import jax
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
@@ -11,27 +12,30 @@ from patching_jax import methods
 from patching_jax.auto.design import Design
 from patching_jax.auto.embedding import Widths
 from patching_jax.auto.experts.base import Base
-from patching_jax.core.learner import Inputs
+from patching_jax.patcher import file
 from patching_jax.shell.patcher import Patcher
 from patching_jax.storage import trees
 
 
-def named_tuples(tree):
-    if hasattr(tree, "_fields"):
-        yield type(tree)
-    for child in (
-        tree.values() if isinstance(tree, dict) else tree if isinstance(tree, tuple) else ()
-    ):
-        yield from named_tuples(child)
-
-
-@pytest.mark.parametrize("method", ["auto", "ridge", "excl_patchee"])
-def test_every_saved_tuple_declares_the_names_that_files_use(method):
-    example = Inputs(np.zeros((1, 4), "f"), np.zeros((1, 2), "f"), np.ones(2, bool))
-    init = methods.assemble(method, methods.design(method)).init
-    kinds = set(named_tuples(jax.eval_shape(init, jax.random.key(0), example)))
-    assert kinds
-    assert {kind for kind in kinds if kind._fields} <= set(trees._STORED_NAMES)
+@pytest.mark.parametrize(
+    "method, fixture",
+    [
+        ("auto", "service_format_2"),
+        ("ridge", "ridge_format_1"),
+        ("excl_patchee", "excl_patchee_format_1"),
+    ],
+)
+def test_every_array_of_a_new_state_has_a_name_that_old_files_have(
+    blobs, tmp_path, method, fixture
+):
+    packed = Path(__file__).parents[1] / "fixtures" / f"patcher_{fixture}.safetensors.xz"
+    (tmp_path / "old").write_bytes(lzma.decompress(packed.read_bytes()))
+    patcher = Patcher(blobs.base(), blobs.names, method).partial_fit(*blobs.original(200, 0))
+    patcher.save(tmp_path / "new")
+    old, new = (
+        trees.under("candidates/0/", file.read(tmp_path / n).arrays) for n in ("old", "new")
+    )
+    assert new and set(new) == set(old)
 
 
 def test_a_state_opens_after_the_default_experts_and_sizes_have_changed(
