@@ -20,8 +20,8 @@ _ROUNDS, _MOST_TREES, _PATIENCE = 75, 600, 5
 _TRUST = 0.7  # A stale base is overconfident.
 _FLOOR = 1e-4
 _FOLDS = 5  # One tells when to stop.
-# The trees of a round share about so many rows, so their cost stops growing with the ledger.
-_ROUND_ROWS, _LEAST_SAMPLE = 24_000, 4000
+# About so many rows teach a model of two classes, or of more. That bounds its cost.
+_BINARY_SAMPLE, _SAMPLE = 24_000, 10_000
 _HALF_LIFE, _LEAST_HALF_LIFE = 0.5, 200  # As a share of the rows, and in rows.
 _SETTINGS = {
     "learning_rate": 0.16,
@@ -85,7 +85,7 @@ def fit(
         task, logits = {"objective": "binary"}, logits[:, 1] - logits[:, 0]
     # Heavy rows and rare classes are drawn more often, and then weigh that much less.
     odds = weights / np.sqrt(np.bincount(labels, weights)[labels] + 1e-30)
-    sample = max(_ROUND_ROWS // task.get("num_class", 1), _LEAST_SAMPLE)
+    sample = _BINARY_SAMPLE if classes == 2 else _SAMPLE
     least = 1 if rows <= sample else sample / rows / 8
     chances = np.clip(sample * odds / odds.sum(), least, 1)
     weights, random = weights / chances, np.random.default_rng(seed)
