@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import threadpoolctl
 
 from patching_jax.cli import sheets
 from patching_jax.cli.session import Session
@@ -82,6 +83,8 @@ def follow(session: Session, predictions: Path) -> Followed:
     with (
         warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught,
         sheets.predictions(predictions, classes, True, stream.id_column) as write,
+        # Between the base's small products, idle threads of BLAS would spin against XLA's.
+        threadpoolctl.threadpool_limits(1, "blas"),
         patcher.period(),
     ):
         # Were the base's rows a period of their own, a patch that knew only them would be judged.
