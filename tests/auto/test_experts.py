@@ -123,6 +123,17 @@ def test_the_newest_tree_is_a_newton_step_from_the_others(grown):
     np.testing.assert_allclose(steps[0], gradient.sum(0) / (curvature.sum(0) + 1) / 4, atol=1e-4)
 
 
+def test_the_rows_that_are_searched_stand_for_the_window_and_hold_every_large_residual():
+    random = np.random.default_rng(0)
+    moments = np.float32(random.random((4096, 4)) * (random.random((4096, 1)) < 0.7))
+    moments[::100] = 20
+    places, scaled = map(np.asarray, trees._draw_rows(jax.random.key(0), moments))
+    assert moments[places].any(1).all() and set(range(0, 4096, 100)) <= set(places)
+    for end in (1000, 4096):
+        np.testing.assert_allclose(scaled[places < end].sum(0), moments[:end].sum(0), rtol=0.1)
+    assert not np.any(trees._draw_rows(jax.random.key(0), 0 * moments)[1])
+
+
 def test_trees_learn_what_no_line_can(grown):
     x, y = chequered(1000, 1)
     assert np.mean(trees.logits(grown["forest"], jnp.asarray(x)).argmax(1) == y) > 0.93

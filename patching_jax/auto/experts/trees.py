@@ -21,6 +21,7 @@ from patching_jax.networks.fast_paths import random_bits
 
 _SKETCH = 3
 _SAMPLE = 256
+_SEARCHED = 1024  # The rows on which splits are chosen. All of the window gives the leaves values.
 _RATE, _PENALTY = 0.25, 1.0
 _ROWS_PER_TREE = 100
 
@@ -96,13 +97,15 @@ class Trees(Expert):
         self, key: jax.Array, view: View, residuals: jax.Array, curvature: jax.Array
     ) -> tuple[Forest, jax.Array]:
         """A tree for the window's `residuals` and `curvature`, and its logits; each `[w, c]`."""
-        pool_key, sketch_key = jax.random.split(key)
+        ring, (pool_key, row_key, sketch_key) = view.window, jax.random.split(key, 3)
         columns, thresholds = _draw_splits(pool_key, view, self.pool)
-        # With a last split that sends every row right, the same product gives a node's totals.
-        tested = embedding.take_columns(view.window.rows.hashed, jnp.append(columns, 0))
-        right = (tested > jnp.append(thresholds, -jnp.inf)).astype(jnp.float32)
         sketch = _uniform(sketch_key, (residuals.shape[1], _SKETCH)) - 0.5
-        moments = jnp.concatenate([curvature.sum(1, keepdims=True), residuals @ sketch], 1).T
+        moments = jnp.concatenate([curvature.sum(1, keepdims=True), residuals @ sketch], 1)
+        searched, moments = _draw_rows(row_key, moments)
+        # With a last split that sends every row right, the same product gives a node's totals.
+        tested = embedding.take_columns(ring.rows.hashed[searched], jnp.append(columns, 0))
+        right = (tested > jnp.append(thresholds, -jnp.inf)).astype(jnp.float32)
+        moments = moments.T
 
         def fit(sums: jax.Array) -> jax.Array:
             return jnp.sum(sums[:, 1:] ** 2, 1) / (jnp.maximum(sums[:, 0], 0) + 2 * _PENALTY)
@@ -119,23 +122,47 @@ class Trees(Expert):
             # Many splits part a small node alike. Rounding must not choose among them.
             chosen.append(jnp.argmax(gains >= (1 - 1e-4) * gains.max(1, keepdims=True), 1))
             node = 2 * node + right[rows, chosen[-1][node]].astype(jnp.int32)
+        splits = jnp.concatenate(chosen)
+        columns, thresholds = columns[splits], thresholds[splits]
+        node = _leaves(columns[None], thresholds[None], ring.rows.hashed)[:, 0]
         leaves = jax.nn.one_hot(node, 2**self.depth, dtype=right.dtype).T
         values = _RATE * jnp.clip(leaves @ residuals / (leaves @ curvature + _PENALTY), -4, 4)
-        splits = jnp.concatenate(chosen)
-        return Forest(columns[splits], thresholds[splits], values), values[node]
+        return Forest(columns, thresholds, values), values[node]
 
 
 def logits(forest: Forest, x: jax.Array) -> jax.Array:
     """Rows `[n, k]` to the sum `[n, c]` of their leaves."""
-    rows, inner = jnp.arange(len(x)), forest.columns.shape[1]
 
-    def add(total: jax.Array, tree: Forest) -> tuple[jax.Array, None]:
-        node = jnp.zeros(len(x), jnp.int32)
-        for _ in range(inner.bit_length()):
-            node = 2 * node + 1 + (x[rows, tree.columns[node]] > tree.thresholds[node])
-        return total + tree.values[node - inner], None
+    def add(total: jax.Array, tree: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+        values, leaves = tree
+        return total + values[leaves], None
 
-    return jax.lax.scan(add, jnp.zeros((len(x), forest.values.shape[2]), x.dtype), forest)[0]
+    trees = forest.values, _leaves(forest.columns, forest.thresholds, x).T
+    return jax.lax.scan(add, jnp.zeros((len(x), forest.values.shape[2]), x.dtype), trees)[0]
+
+
+def _leaves(columns: jax.Array, thresholds: jax.Array, x: jax.Array) -> jax.Array:
+    """The leaf `[n, t]` of each row `[n, k]` in each tree."""
+    (trees, inner), rows = columns.shape, jnp.arange(len(x))[:, None]
+    node = jnp.zeros((len(x), trees), jnp.int32)
+    for _ in range(inner.bit_length()):
+        at = jnp.arange(trees), node
+        node = 2 * node + 1 + (x[rows, columns[at]] > thresholds[at])
+    return node - inner
+
+
+def _draw_rows(key: jax.Array, moments: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Places `[s]` in the window, and their `moments` `[w, m]`, scaled to stand for all rows.
+
+    A row is drawn by the size of its moments, as in minimal variance sampling (Ibragimov and Gusev,
+    2019), so that the rows which are still answered wrongly are all among them.
+    """
+    count, size = min(_SEARCHED, len(moments)), jnp.linalg.norm(moments, axis=1)
+    reach = jnp.cumsum(size)
+    step = reach[-1] / count
+    places = jnp.searchsorted(reach, (jnp.arange(count) + _uniform(key, ())) * step)
+    places = jnp.minimum(places, len(moments) - 1)
+    return places, moments[places] * (step / jnp.maximum(size[places], 1e-30))[:, None]
 
 
 def _draw_splits(key: jax.Array, view: View, count: int) -> tuple[jax.Array, jax.Array]:
