@@ -1,5 +1,6 @@
 """Where downloads, trained bases and compiled programs are kept, and what they are kept under."""
 
+import contextlib
 import functools
 import hashlib
 import importlib.metadata
@@ -10,6 +11,7 @@ from typing import Any
 
 import platformdirs
 
+MOST_BYTES = 2**29
 _PACKAGE = Path(__file__).parents[1]
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "numpy", "scipy", "pandas", "scikit-learn")
 
@@ -18,6 +20,15 @@ def directory(section: str) -> Path:
     """A folder of the cache: under `$PATCHING_JAX_CACHE`, by default the user's cache folder."""
     root = os.environ.get("PATCHING_JAX_CACHE") or platformdirs.user_cache_path("patching-jax")
     return Path(root) / section
+
+
+def trim(folder: Path) -> None:
+    """Deletes the files that have lain untouched for longest, until `MOST_BYTES` are left."""
+    with contextlib.suppress(OSError):  # It may be missing, read-only, or another process's work.
+        files, size = {file: file.stat() for file in folder.iterdir()}, 0
+        for file in sorted(files, key=lambda file: -files[file].st_mtime):
+            if (size := size + files[file].st_size) > MOST_BYTES:
+                file.unlink()
 
 
 def key(description: Any) -> str:

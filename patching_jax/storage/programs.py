@@ -22,7 +22,6 @@ from jax.experimental import serialize_executable
 from patching_jax.core import backend, collector
 from patching_jax.storage import atomic, cache
 
-MOST_BYTES = 2**29
 _CHECKSUM_BYTES = 32
 _TRACED = (
     *("auto", "few_labels", "patching", "networks", "methods.py"),
@@ -105,10 +104,7 @@ def _kept(path: Path, lowered: jax.stages.Lowered) -> Callable[..., Any]:
         if _is_private(path.parent):
             pickled = pickle.dumps(serialize_executable.serialize(program))
             atomic.write(path, hashlib.sha256(pickled).digest() + pickled)
-            files = sorted(path.parent.iterdir(), key=lambda file: -file.stat().st_mtime)
-            sizes = np.cumsum([file.stat().st_size for file in files])
-            for file in files[np.searchsorted(sizes, MOST_BYTES) :]:
-                file.unlink()
+            cache.trim(path.parent)
     return program
 
 

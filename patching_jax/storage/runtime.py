@@ -18,6 +18,7 @@ def configure() -> None:
     """Keeps compiled programs on disk, unless the user has already chosen where."""
     gc.set_threshold(100_000)  # Imports and tracing make many objects, and hardly any garbage.
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        cache.trim(cache.directory("compiled"))
         jax.config.update("jax_compilation_cache_dir", str(cache.directory("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
         warnings.filterwarnings("always", _UNREADABLE.pattern)

@@ -53,7 +53,7 @@ def test_the_programs_that_lay_unused_for_longest_go(traced, folder, monkeypatch
     traced("a")
     (first,) = folder.iterdir()
     os.utime(first, (0, 0))
-    monkeypatch.setattr(programs, "MOST_BYTES", 2.5 * first.stat().st_size)
+    monkeypatch.setattr(programs.cache, "MOST_BYTES", 2.5 * first.stat().st_size)
     assert traced("b") and traced("c")
     assert len(list(folder.iterdir())) == 2 and not first.exists()
 
