@@ -24,6 +24,7 @@ from patching_jax.files.table import LABEL_NAMES, Table
 ImageShape = tuple[int, int, int]
 
 _FRACTION = re.compile(r"[-+]?\d*[.,]\d+")
+_HELD_BYTES, _ROW_BYTES = 2**25, 100
 _EMPTY = "Filled {}: a number with its column's median, a category with one that means empty."
 
 
@@ -138,8 +139,11 @@ def open_rows(
             start += len(x)
 
     stream = Stream(path, lambda: (part for part, _ in read()), schema, [], id_column, table, label)
-    digest, empties = hashlib.sha256(), 0
+    digest, empties, size = hashlib.sha256(), 0, 0
+    held: list[Records] = []
     for chunk, empty in read():
+        size += chunk.x.nbytes * (4 if chunk.x.dtype == object else 1) + _ROW_BYTES * chunk.size
+        held = [*held, chunk] if size <= _HELD_BYTES else []
         stream.counts.update(chunk.labels)
         stream.gaps |= pd.isna(chunk.x).any(axis=0).ravel()
         empties += empty
@@ -147,6 +151,8 @@ def open_rows(
             digest.update(repr(part.tolist()).encode() if part.dtype == object else part.tobytes())
     if not stream.size:
         raise InputError(f"{path} has no rows.")
+    if held:  # A run goes through the rows several times.
+        stream.rows = held.__iter__
     stream.digest, stream.weights = digest.hexdigest(), table.weights
     stream.notes += [*table.notes, *spellings.notes()]
     stream.guessed = None if options.label_column or options.known_label else name

@@ -50,6 +50,7 @@ def test_ten_times_the_rows_take_no_more_memory(tmp_path, suffix, monkeypatch):
     monkeypatch.setattr(table, "_CHUNK_ROWS", 500)
     monkeypatch.setattr(schema, "SAMPLE_ROWS", 500)
     monkeypatch.setattr(text, "_HEAD_BYTES", 1000)
+    monkeypatch.setattr(stream, "_HELD_BYTES", 100_000)
 
     def peak(count):
         path = tmp_path / f"{count}{suffix}"
@@ -65,3 +66,13 @@ def test_ten_times_the_rows_take_no_more_memory(tmp_path, suffix, monkeypatch):
             tracemalloc.stop()
 
     assert peak(20_000) < 1.2 * peak(2_000)
+
+
+def test_a_file_too_long_to_hold_is_read_again_and_gives_the_same_rows(read, monkeypatch):
+    content = "a,b,label\n" + "".join(f"{i / 7},c{i % 3},{i % 2}\n" for i in range(20_000))
+    held, expected = read(content)
+    monkeypatch.setattr(stream, "_HELD_BYTES", 2**20)
+    long, found = read(content)
+    assert next(held.rows()) is next(held.rows()) and next(long.rows()) is not next(long.rows())
+    for column, wanted in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(column, wanted)
