@@ -21,7 +21,7 @@ from patching_jax.files.gaps import Gaps
 from patching_jax.files.stream import Stream, open_rows
 from patching_jax.methods import FOR_PATCHER
 from patching_jax.patcher import file as patcher_file
-from patching_jax.shell.patcher import Patcher
+from patching_jax.shell.plain import PlainPatcher
 
 _IMAGE_SIZES = {"resnet18": 160, "none": 32}
 _START_SHARE, _FOLDS, _BLOCK_ROWS = 10, 4, 64
@@ -80,7 +80,7 @@ def _session(
     settings: Settings, base: Base, classes: Sequence[str], feed: Feed, stream: Stream
 ) -> Session:
     columns = base.columns or feed.columns
-    patcher = Patcher(base, list(classes), settings.method or "auto", settings.seed, columns)
+    patcher = PlainPatcher(base, list(classes), settings.method or "auto", settings.seed, columns)
     session = Session(settings, patcher, feed, stream)
     session.configure()
     return session

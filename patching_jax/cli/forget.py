@@ -22,10 +22,10 @@ def run(values: flags.FlagValues) -> None:
     asked = settings.parse(values, "ids", "state")
 
     from patching_jax.cli import session, sheets
-    from patching_jax.shell.patcher import Patcher
+    from patching_jax.shell.plain import PlainPatcher
     from patching_jax.storage import state
 
-    def erase(patcher: Patcher, path: Path) -> int:
+    def erase(patcher: PlainPatcher, path: Path) -> int:
         if known := patcher.forget(ids):
             if patcher.reading:  # The digests of files depend on what their rows held.
                 patcher.reading = patcher.reading | {"followed": []}
@@ -39,7 +39,7 @@ def run(values: flags.FlagValues) -> None:
         cleaned, unreadable = 0, []
         for copy in kept.copies(asked.state):
             try:
-                cleaned += bool(erase(Patcher.load(copy, patcher.base), copy))
+                cleaned += bool(erase(PlainPatcher.load(copy, patcher.base), copy))
             except InputError:
                 unreadable.append(copy)
         kept.drop(asked.state, unreadable)

@@ -21,7 +21,7 @@ from patching_jax.files.rows import Records
 from patching_jax.files.stream import Stream
 from patching_jax.patcher import file as patcher_file
 from patching_jax.patcher.step import Receipt
-from patching_jax.shell.patcher import Patcher
+from patching_jax.shell.plain import PlainPatcher
 
 _ARGUMENTS = "class_weight", "feedback", "threshold", "positive", "maturity", "trained_until"
 _WEIGHT = re.compile(r"""\s*(["']?)(?P<name>.+?)\1\s*[:=](?P<weight>[^:=]+)""")
@@ -39,7 +39,7 @@ class Session:
     """
 
     settings: Settings
-    patcher: Patcher
+    patcher: PlainPatcher
     feed: Feed
     stream: Stream
     start: int = 0
@@ -116,14 +116,14 @@ class Session:
         self.stream.notes.append(f"The reference is {sample.size:,} rows of {path.name}.")
 
 
-def load(settings: Settings) -> Patcher:
+def load(settings: Settings) -> PlainPatcher:
     """The stored patcher, on the base that the flags name or that the state tells of."""
     if (base := given.model(settings)) is None:
         meta = patcher_file.read(settings.state).meta
         base = given.stored(Feed.from_json(meta["repair"]["feed"])) if meta["repair"] else None
         if base is None and meta["base"] is None:
             raise InputError(f"{settings.state} does not hold its base. Name that with --model.")
-    return Patcher.load(settings.state, base)
+    return PlainPatcher.load(settings.state, base)
 
 
 def resume(settings: Settings, learning: bool = False) -> Session:
@@ -189,7 +189,7 @@ def require_labels(stream: Stream, settings: Settings, confirming: bool, observi
     )
 
 
-def _weights(text: str, patcher: Patcher) -> dict[Any, float]:
+def _weights(text: str, patcher: PlainPatcher) -> dict[Any, float]:
     pairs = [_WEIGHT.fullmatch(pair) for pair in text.strip().strip("{}").split(",")]
     with contextlib.suppress(ValueError):
         weights = {pair["name"]: float(pair["weight"]) for pair in pairs if pair}

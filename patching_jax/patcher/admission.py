@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from patching_jax.patcher.ledger import Entries, Fate, Ledger
 
@@ -48,7 +47,7 @@ class Suspicion(NamedTuple):
             fate, leaning = Fate.ONE_CLASS, probs[:, usual]
         else:
             return Suspicion()
-        ranks = stats.rankdata(leaning) / len(labels)
+        ranks = pd.Series(leaning).rank(pct=True).to_numpy()
         variance = ranks.var() * count * (len(labels) - count) / (len(labels) - 1)
         past = self if self.fate == fate else Suspicion()
         surplus = float(np.sum(ranks[given] - ranks.mean()))
@@ -68,11 +67,11 @@ def copies(ledger: Ledger, rows: Entries) -> np.ndarray:
     known = ledger.column("digest").astype(np.uint64)
     near = pd.Index(known).isin(rows.digest) & (ledger.column("fate") <= Fate.WAITING)
     digests = np.concatenate([known[near], rows.digest])
-    _, group, counts = np.unique(digests, return_inverse=True, return_counts=True)
-    if len(counts) == len(digests):
-        return np.zeros(rows.size, bool)
-    labels = pd.Series(np.concatenate([ledger.column("label")[near], rows.label])).groupby(group)
-    turn, last = labels.cumcount().to_numpy()[-rows.size :], labels.shift().to_numpy()[-rows.size :]
+    labels = np.concatenate([ledger.column("label")[near], rows.label])
+    order = np.argsort(digests, kind="stable")
+    place = np.argsort(order)[-rows.size :]
+    # How often each row has come before, and if so with which label last.
+    turn, last = place - np.searchsorted(digests[order], rows.digest), labels[order][place - 1]
     relabelled = np.sum((turn > 0) & (last != rows.label)) > _RELABELLED * np.sum(turn > 0)
     return (turn > 0) & (turn < _MOST_COPIES) & (last == rows.label) & ~relabelled
 

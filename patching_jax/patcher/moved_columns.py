@@ -7,7 +7,6 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 import scipy.sparse
-from scipy import stats
 
 from patching_jax.core.validation import Rows
 
@@ -30,6 +29,8 @@ def cells(rows: Rows) -> np.ndarray:
 
 def most(reference: np.ndarray, recent: np.ndarray, names: Sequence[str] | None) -> list[str | int]:
     """The columns of `recent` `[n, k]` that are clearly unlike the `reference` `[m, k]`."""
+    from scipy import stats
+
     if not reference.size:
         return []
     gaps = stats.ks_2samp(reference, recent, method="asymp").statistic

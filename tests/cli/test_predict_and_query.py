@@ -23,10 +23,11 @@ def test_predict_gives_the_stored_patchers_answers(tmp_path, repaired, frame, ve
     assert repaired.state.read_bytes() == before
 
 
-def test_predict_imports_nothing_for_reports_or_other_formats(tmp_path, repaired):
+def test_predict_imports_nothing_for_learning_reports_or_other_formats(tmp_path, repaired):
     program = (
         "import sys; from patching_jax.cli.main import main; main(); "
-        "print({'matplotlib', 'PIL', 'openpyxl', 'clevercsv', 'tqdm'} & set(sys.modules))"
+        "print({'matplotlib', 'PIL', 'openpyxl', 'clevercsv', 'tqdm', 'sklearn', 'lightgbm', "
+        "'scipy.stats'} & set(sys.modules))"
     )
     flags = f"--stream={repaired.out / 'stream.csv'}", f"--state={repaired.state}"
     command = [sys.executable, "-c", program, "predict", *flags, f"--out={tmp_path}"]
