@@ -16,7 +16,7 @@ from patching_jax.storage import trees
 
 BYTES = 2**25
 _LEAST_ROWS, _MOST_ROWS = 512, 2**16
-_BLOCK_ROWS = 512
+_BLOCKS = 32  # In a full ledger. A change copies a block, and a question visits them all.
 
 
 class Fate(enum.IntEnum):
@@ -169,7 +169,8 @@ class Ledger(NamedTuple):
         """With copies of further `rows`."""
         if not rows.size:
             return self
-        full = len(self.blocks) - bool(self.blocks and self.blocks[-1].size < _BLOCK_ROWS)
+        room = any(last.size < capacity(last) // _BLOCKS for last in self.blocks[-1:])
+        full = len(self.blocks) - room
         return Ledger((*self.blocks[:full], join([*self.blocks[full:], rows])))
 
     def change(self, places: np.ndarray, **columns: Any) -> "Ledger":
@@ -216,7 +217,7 @@ class Ledger(NamedTuple):
         if not arrays:
             return cls()
         rows = Entries(trees.under("features/", arrays), *(arrays[n] for n in Entries._fields[1:]))
-        return cls(tuple(map(rows.part, padding.pieces(rows.size, _BLOCK_ROWS))))
+        return cls(tuple(map(rows.part, padding.pieces(rows.size, capacity(rows) // _BLOCKS))))
 
     def _locate(self, places: np.ndarray) -> list[tuple[int, np.ndarray, slice]]:
         """For each block that has any of `places`: its index, its rows, and which they are."""

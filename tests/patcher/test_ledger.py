@@ -18,7 +18,7 @@ def rows(values, **columns):
 @given(st.lists(st.tuples(st.integers(0, 9), st.sets(st.integers(0, 30))), min_size=1, max_size=8))
 def test_it_behaves_as_a_list_whatever_its_blocks(turns):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ledger, "_BLOCK_ROWS", 4)
+        patch.setattr(ledger, "_BLOCKS", 2**14)
         kept, plain = Ledger().add(rows([0])), [[0, 0]]
         for turn, (count, chosen) in enumerate(turns, 1):
             new = 100 * turn + np.arange(count)

@@ -56,7 +56,11 @@ def hear(ledger: Ledger, since: int, classes: int) -> Hearing | None:
     ages = np.empty(len(places))
     ages[in_time(ledger.column("time")[places])] = np.arange(len(places))[::-1]
     rows = ledger.take(places[ages < most], features=False)
-    base, said = (padding.pad_to(part, classes, -1) for part in (rows.base_probs, rows.said))
+    # With the rows side by side in memory, NumPy sums over a few classes many times faster.
+    base, said = (
+        np.asfortranarray(padding.pad_to(part, classes, -1))
+        for part in (rows.base_probs, rows.said)
+    )
     # Weights that differ are worth their effective sample size.
     worth = rows.weight * (rows.weight.sum() / (rows.weight @ rows.weight))
     fading = np.exp2(-ages[ages < most] / half_life) * np.where(rows.late, _LATE_WEIGHT, 1)
@@ -107,18 +111,24 @@ def balanced(ruling: Ruling, hearing: Hearing) -> Ruling:
     if not met.any():
         return ruling
 
+    # A tilt only favours the base's own answers, so it leaves alone the rows on which both agree.
+    best = probs.argmax(1)
+    same, mass = best == rows.base_label, weights[:, None] * probs
+    agreed = np.bincount(best[same], mass[same, best[same]], len(counts))
+    probs, mass, best, own = (part[~same] for part in (probs, mass, best, rows.base_label))
+
     def expected(labels: np.ndarray) -> tuple[float, float]:
         """Balanced accuracy, and the number of right answers."""
-        found = np.bincount(labels, weights * probs[np.arange(rows.size), labels], len(counts))
+        found = agreed + np.bincount(labels, mass[np.arange(len(own)), labels], len(counts))
         return float(np.mean(found[met] / counts[met])), float(found.sum())
 
-    (wanted, base_right), best_right = expected(rows.base_label), expected(probs.argmax(1))[1]
+    (wanted, base_right), best_right = expected(own), expected(best)[1]
     safety = _SAFETY * np.sqrt(np.sum(1 / counts[met])) / met.sum()
     chosen = None
     for tilt in _TILTS:
         gains = np.where(met, counts.max() / np.maximum(counts, 1), 1) ** tilt
         tilted = ruling._replace(gains=tuple(gains.tolist()) if tilt else ())
-        balance, right = expected(tilted.labels(probs, rows.base_label))
+        balance, right = expected(tilted.labels(probs, own))
         if chosen and best_right - right > _SPENT * safety * (best_right - base_right):
             break
         chosen = tilted if balance >= wanted - _BALANCE_MARGIN else chosen
@@ -130,8 +140,9 @@ def balanced(ruling: Ruling, hearing: Hearing) -> Ruling:
 def _shares(likelihoods: np.ndarray, weights: np.ndarray, prior: np.ndarray) -> np.ndarray:
     """The mixture `[k]` under which rows are likeliest, from each part's `likelihoods` `[k, n]`."""
     shares = np.full(len(likelihoods), 1 / len(likelihoods))
+    weights, likelihoods = weights / weights.sum(), likelihoods.astype(float)
     for _ in range(_STEPS):
-        credit = shares * (likelihoods @ (weights / (shares @ likelihoods))) / weights.sum()
+        credit = shares * (likelihoods @ (weights / (shares @ likelihoods)))
         shares = (credit + prior) / (1 + prior.sum())
     shares *= shares >= _LEAST_SHARE
     return shares / shares.sum()
