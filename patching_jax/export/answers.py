@@ -28,8 +28,8 @@ def probabilities(state: PatcherState, features: list[jax.Array], base: jax.Arra
         learner = methods.assemble(state.runner.method, json.loads(state.runner.design))
         given = _widened(layers[leader.layer], leader.room), _widened(base, len(slots)), slots
         said[0] = learner.predict(leader.state, Inputs(*given)).probs[0, :, :classes]
-    if leader and state.forest and state.answering[1]:
-        said[1] = residual_trees.predict(state.forest, layers[leader.layer], widened)
+    if leader and state.forests and state.answering[1]:
+        said[1] = residual_trees.predict(state.forests, layers[leader.layer], widened)
     routed = None
     if state.ruling.routes:
         found, solution = few.fitted(classes)

@@ -72,7 +72,7 @@ def save(
     candidates = [state.runner.stored(candidate) for candidate in state.candidates]
     tree: dict[str, Any] = {
         "candidates": candidates,
-        "forest": state.forest,
+        "forests": state.forests,
         "ledger": state.ledger.stored(),
         "recent": state.tally.recent,
         "observed_ids": state.observed_ids.stored(),
@@ -112,7 +112,8 @@ def load(path: Path, base: Base | None) -> Loaded:
         _candidate(runner, described, arrays, index, len(classes))
         for index, described in enumerate(meta["candidates"])
     )
-    weights, ruling, forest = meta["class_weight"], meta["ruling"], trees.under("forest/", arrays)
+    weights, ruling = meta["class_weight"], meta["ruling"]
+    forests = (trees.under(f"forests/{index}/", arrays) for index in range(2))
     state = PatcherState(
         runner,
         layout,
@@ -126,7 +127,7 @@ def load(path: Path, base: Base | None) -> Loaded:
             arrays["class_labels"],
         ),
         ledger=Ledger.restore(trees.under("ledger/", arrays)),
-        forest=Forest(**forest) if forest else None,
+        forests=tuple(Forest(**forest) for forest in forests if forest),
         ruling=Ruling(tuple(ruling["shares"]), ruling["sharpness"], tuple(ruling["gains"])),
         observed_ids=Memory.restore(trees.under("observed_ids/", arrays)),
         **{name: kind(**meta[name]) for name, kind in _RECORDS.items()},

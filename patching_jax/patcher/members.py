@@ -82,30 +82,35 @@ def teach(state: PatcherState, new: int) -> PatcherState:
 
 
 def grow_trees(state: PatcherState, new: int) -> PatcherState:
-    """`state` with trees for its ledger, to which `new` rows came, if new ones are due."""
-    size = state.ledger.size
-    # Trees cost more as the ledger grows, and under prompt labels they add little.
-    stale = 1 / 64 if new >= _LARGE_DELIVERY else 1 / 20 if size < _SMALL_LEDGER else 1 / 3
-    if state.tally.rows - state.grown < max(stale * size, _GATHERED_ROWS):
-        return state
-    forest = trees_before(state, state.tally.rows)
-    return state._replace(forest=forest, grown=state.tally.rows) if forest else state
+    """`state` with new trees if they are due, now that `new` rows have come."""
+    size, large = state.ledger.size, new >= _LARGE_DELIVERY
+    # Trees that have lost their share rest, as they mostly can under prompt labels.
+    resting = state.ruling.patched and not state.answering[1] and not large
+    stale = 1 if resting else 1 / 20 if size < _SMALL_LEDGER else 1 / 3
+    anew = state.tally.rows - state.grown >= max(stale * size, _GATHERED_ROWS)
+    return with_trees(state, state.tally.rows, anew) if anew or large else state
 
 
-def trees_before(state: PatcherState, number: int) -> residual_trees.Forest | None:
-    """Trees for the rows before `number`, if this state has trees and there are enough rows."""
+def with_trees(state: PatcherState, stop: int, anew: bool) -> PatcherState:
+    """`state` with trees for the rows before the number `stop`, if it has trees and enough rows.
+
+    Unless they are grown `anew`, the last such trees stay, and take a step on the rows since.
+    """
     ledger, classes = state.ledger, len(state.classes)
     if not state.tabular or len(state.candidates) != 1 or classes > residual_trees.MOST_CLASSES:
-        return None
-    fate, earlier = ledger.column("fate"), ledger.column("number") < number
-    usable = np.isin(fate, [Fate.LEARNED, Fate.OUTDATED]) & earlier & ~ledger.column("copy")
+        return state
+    below = tuple(one for one in state.forests[:1] if not anew and one.classes == classes)
+    number, usable = ledger.column("number"), ~ledger.column("copy")
+    usable &= np.isin(ledger.column("fate"), [Fate.LEARNED, Fate.OUTDATED]) & (number < stop)
+    usable &= (number >= state.grown) | (not below)
     if usable.sum() < residual_trees.LEAST_ROWS or np.ptp(ledger.column("label")[usable]) == 0:
-        return None
+        return state
     rows = ledger.take(np.flatnonzero(usable))
     rows = rows.part(ordering.in_time(rows.time))
     features, base = rows.features[state.candidates[0].layer], rows.base_probs
     given = features, padding.pad_to(base, classes, axis=1), rows.label, rows.weight
-    return residual_trees.fit(*given, state.runner.seed)
+    forest = residual_trees.fit(*given, state.runner.seed, below)
+    return state._replace(forests=(*below, forest), grown=state.grown if below else stop)
 
 
 def teach_few(state: PatcherState, rows: Entries, changed: bool) -> PatcherState:

@@ -7,6 +7,7 @@ Shapes: `n` rows, `d` features, `c` classes, `t` trees, `k` nodes of all trees.
 """
 
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from patching_jax.storage.trees import stored_as
 LEAST_ROWS = 32
 MOST_CLASSES = 64  # Each class costs a tree in every round.
 _DEPTH = 10
-_ROUNDS, _MOST_TREES, _PATIENCE = 75, 600, 5
+_ROUNDS, _STEP_ROUNDS, _MOST_TREES, _PATIENCE = 75, 8, 600, 5
 _TRUST = 0.7  # A stale base is overconfident.
 _FLOOR = 1e-4
 _FOLDS = 5  # One tells when to stop.
@@ -55,49 +56,63 @@ class Forest(NamedTuple):
     children: np.ndarray
     values: np.ndarray
 
+    @property
+    def classes(self) -> int:
+        """How many it has met."""
+        return max(self.roots.shape[1], 2)
 
-def predict(forest: Forest, features: Any, base_probs: Any) -> Any:
+
+def predict(forests: Sequence[Forest], features: Any, base_probs: Any) -> Any:
     """Probabilities `[n, c]` from `[n, d]` and the base's `[n, c]`, for the classes it has met."""
     xp = features.__array_namespace__()
-    roots, columns, thresholds, children, values = map(xp.asarray, forest)
-    x, logits = _inputs(features, base_probs[:, : max(roots.shape[1], 2)])
-    cells, starts = x.reshape(-1), xp.arange(len(x), dtype=np.int32)[:, None] * x.shape[1]
-    node = xp.broadcast_to(roots.reshape(-1), (len(x), roots.size))
-    for _ in range(_DEPTH):
-        node = children[2 * node + (cells[starts + columns[node]] > thresholds[node])]
-    steps = values[node].reshape(len(x), *roots.shape).sum(1)
-    logits += xp.pad(steps, ((0, 0), (logits.shape[1] - steps.shape[1], 0)))
+    _, logits = _inputs(forests, features, base_probs[:, : forests[0].classes])
     odds = xp.exp(logits - logits.max(1, keepdims=True))
     unmet = base_probs.shape[1] - odds.shape[1]
     return xp.pad(odds / odds.sum(1, keepdims=True), ((0, 0), (0, unmet)))
 
 
 def fit(
-    features: np.ndarray, base_probs: np.ndarray, labels: np.ndarray, weights: np.ndarray, seed: int
+    features: np.ndarray,
+    base_probs: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    seed: int,
+    below: Sequence[Forest] = (),
 ) -> Forest:
-    """The trees for rows in the order of time, of which the newer count for more."""
+    """The trees for rows in the order of time, of which the newer count for more.
+
+    On top of the forests `below`, they are one short step.
+    """
     import lightgbm
 
-    (rows, classes), (x, logits) = base_probs.shape, _inputs(features, base_probs)
+    (rows, classes), (x, logits) = base_probs.shape, _inputs(below, features, base_probs)
     weights = weights * np.exp2(-np.arange(rows)[::-1] / max(_HALF_LIFE * rows, _LEAST_HALF_LIFE))
-    task: dict[str, Any] = {"objective": "multiclass", "num_class": classes}
+    settings: dict[str, Any] = {**_SETTINGS, "seed": seed}
     if classes == 2:
-        task, logits = {"objective": "binary"}, logits[:, 1] - logits[:, 0]
+        settings["objective"], logits = "binary", logits[:, 1] - logits[:, 0]
+    else:
+        settings |= {"objective": "multiclass", "num_class": classes}
     # Heavy rows and rare classes are drawn more often, and then weigh that much less.
     odds = weights / np.sqrt(np.bincount(labels, weights)[labels] + 1e-30)
     sample = _BINARY_SAMPLE if classes == 2 else _SAMPLE
     least = 1 if rows <= sample else sample / rows / 8
     chances = np.clip(sample * odds / odds.sum(), least, 1)
     weights, random = weights / chances, np.random.default_rng(seed)
+
+    def data(part: np.ndarray) -> lightgbm.Dataset:
+        return lightgbm.Dataset(
+            x[part], labels[part], weight=weights[part], init_score=logits[part]
+        )
+
+    if below:
+        booster = lightgbm.train(settings, data(random.random(rows) < chances), _STEP_ROUNDS)
+        return _parsed(booster.model_to_string(), classes)
     folds, models = random.permutation(rows) % _FOLDS, ""
     # Best splits follow a sharp boundary, and random ones a noisy. Their mean beats each.
     for fold, extra_trees in enumerate((False, True)):
         drawn = random.random(rows) < chances
-        train, check = (
-            lightgbm.Dataset(x[part], labels[part], weight=weights[part], init_score=logits[part])
-            for part in (drawn & (folds != fold), drawn & (folds == fold))
-        )
-        settings = {**_SETTINGS, **task, "seed": seed, "extra_trees": extra_trees}
+        train, check = data(drawn & (folds != fold)), data(drawn & (folds == fold))
+        settings["extra_trees"] = extra_trees
         stopping: Any = [lightgbm.early_stopping(_PATIENCE, verbose=False)]
         rounds = min(_ROUNDS, _MOST_TREES // classes)
         booster = lightgbm.train(settings, train, rounds, [check], callbacks=stopping)
@@ -106,10 +121,20 @@ def fit(
     return forest._replace(values=forest.values / 2)
 
 
-def _inputs(features: Any, base_probs: Any) -> tuple[Any, Any]:
-    """What the trees split `[n, d + c]`, and the logits `[n, c]` that they start from."""
+def _inputs(forests: Sequence[Forest], features: Any, base_probs: Any) -> tuple[Any, Any]:
+    """What trees split `[n, d + c]`, and the logits `[n, c]` of the base and the `forests`."""
     xp = features.__array_namespace__()
-    return xp.concatenate([features, base_probs], 1), _TRUST * xp.log(base_probs + _FLOOR)
+    x, logits = xp.concatenate([features, base_probs], 1), _TRUST * xp.log(base_probs + _FLOOR)
+    cells, starts = x.reshape(-1), xp.arange(len(x), dtype=np.int32)[:, None] * x.shape[1]
+    for forest in forests:
+        roots, columns, thresholds, children, values = map(xp.asarray, forest)
+        node = xp.broadcast_to(roots.reshape(-1), (len(x), roots.size))
+        for _ in range(_DEPTH):
+            right = cells.take(starts + columns.take(node)) > thresholds.take(node)
+            node = children.take(2 * node + right)
+        steps = values.take(node).reshape(len(x), *roots.shape).sum(1)
+        logits += xp.pad(steps, ((0, 0), (logits.shape[1] - steps.shape[1], 0)))
+    return x, logits
 
 
 def _parsed(models: str, classes: int) -> Forest:

@@ -77,8 +77,8 @@ class PatcherState(NamedTuple):
         suspicion: Whether their labels look chosen.
         candidates: None before the first label, one for each layer on trial, and then the winner.
         trial: Where they stand.
-        forest: The trees, once they have been grown.
-        grown: The learned rows at that time.
+        forests: The trees, once they have been grown, and then any step on the rows since.
+        grown: The learned rows when the first of them was grown.
         few: What rows without labels add.
         ruling: Who answers.
         since: The number of the first row that bears on that.
@@ -105,7 +105,7 @@ class PatcherState(NamedTuple):
     suspicion: Suspicion = Suspicion()
     candidates: tuple[Candidate, ...] = ()
     trial: Trial = Trial()
-    forest: residual_trees.Forest | None = None
+    forests: tuple[residual_trees.Forest, ...] = ()
     grown: int = 0
     few: FewLabels = FewLabels()
     ruling: Ruling = Ruling()
@@ -124,7 +124,7 @@ class PatcherState(NamedTuple):
     @property
     def speaking(self) -> tuple[bool, bool]:
         """Whether the leader and the trees have answers of their own."""
-        return self.leader is not None and self.leader.patched, self.forest is not None
+        return self.leader is not None and self.leader.patched, bool(self.forests)
 
     @property
     def answering(self) -> tuple[bool, bool]:
@@ -158,8 +158,8 @@ class PatcherState(NamedTuple):
         said = [base, base]
         if leader and members[0]:
             said[0] = self.runner.answer(leader, encoded, len(self.classes))
-        if leader and members[1] and self.forest:
-            said[1] = residual_trees.predict(self.forest, leader.features(encoded), base)
+        if leader and members[1] and self.forests:
+            said[1] = residual_trees.predict(self.forests, leader.features(encoded), base)
         return said
 
     def answers(self, encoded: Encoded, said: list[np.ndarray] | None = None) -> Answers:

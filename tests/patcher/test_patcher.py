@@ -23,11 +23,11 @@ COLUMNS = [f"x{i}" for i in range(12)]
 def everything(patcher):
     state = patcher._state
     few, few_arrays = state.few.stored()
-    learned = [candidate.state for candidate in state.candidates], state.forest, few_arrays
+    learned = [candidate.state for candidate in state.candidates], state.forests, few_arrays
     records = state.ledger.stored(), state.tally.recent, state.weighting[1:], state.ids.stored()
     bare = tuple(candidate._replace(held=None) for candidate in state.candidates)
     rest = state._replace(candidates=bare, tally=state.tally[:-1], few=few)
-    return trees.digest((learned, records)), rest._replace(weighting=0, ledger=0, forest=0, ids=0)
+    return trees.digest((learned, records)), rest._replace(weighting=0, ledger=0, forests=0, ids=0)
 
 
 @pytest.fixture(scope="module")

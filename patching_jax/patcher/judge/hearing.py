@@ -165,8 +165,9 @@ def _rehearse(
     earlier = next((one for one in before.candidates if one.layer == leader.layer), None)
     taught = rows.part(slice(max(half - _MOST_TAUGHT, 0), half))
     frozen = state.runner.rehearsed(earlier, leader, taught, classes) if leader.patched else leader
-    forest = members.trees_before(state, rows.number[half:].min()) if state.forest else None
-    speaker = state._replace(candidates=(frozen,), forest=forest)
+    speaker = state._replace(candidates=(frozen,), forests=before.forests, grown=before.grown)
+    if state.forests is not before.forests:
+        speaker = members.with_trees(speaker, rows.number[half:].min(), state.grown != before.grown)
     ledger, rest = state.ledger, np.sort(places[order[half:]])
     for piece in padding.pieces(len(rest)):
         said = speaker.said(ledger.take(rest[piece]).encoded, speaker.speaking)
