@@ -1,13 +1,15 @@
-"""Imports and tracing make many objects and hardly any garbage, so collecting only costs time."""
+"""When memory is collected, and when it is given back."""
 
 import contextlib
+import ctypes
 import gc
+import platform
 from collections.abc import Iterator
 
 
 @contextlib.contextmanager
 def paused() -> Iterator[None]:
-    """Leaves the collector's settings as it found them."""
+    """For imports and tracing, which make many objects and hardly any garbage."""
     collecting = gc.isenabled()
     gc.disable()
     try:
@@ -18,3 +20,9 @@ def paused() -> Iterator[None]:
                 gc.freeze()
                 gc.unfreeze()
             gc.enable()
+
+
+def release() -> None:
+    """Gives freed memory back. glibc keeps each thread's for that thread, and XLA has several."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

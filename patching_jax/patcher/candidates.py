@@ -15,12 +15,12 @@ from patching_jax.auto import response
 from patching_jax.auto import state as auto
 from patching_jax.auto.design import Design
 from patching_jax.bases.encoding import Encoded
-from patching_jax.core import padding
+from patching_jax.core import collector, padding
 from patching_jax.core.errors import InputError
 from patching_jax.core.learner import Batch, Inputs, State, role_key
 from patching_jax.patcher.events import Event, event
 from patching_jax.patcher.ledger import Entries
-from patching_jax.patcher.recycling import Held, release
+from patching_jax.patcher.recycling import Held
 from patching_jax.storage import trees
 from patching_jax.storage.programs import Program
 
@@ -209,7 +209,7 @@ class Runner(NamedTuple):
         return _programs(self.method, self.design)
 
     def _init(self, room: int, classes: int) -> State:
-        release()
+        collector.release()
         return self._programs.init(np.uint32(self.seed), _example(room, classes))
 
 

@@ -6,12 +6,11 @@ to copy into, and a state can have hundreds of megabytes.
 """
 
 import collections
-import ctypes
-import platform
 
 import jax
 import jax.numpy as jnp
 
+from patching_jax.core import collector
 from patching_jax.core.learner import State
 from patching_jax.storage.programs import Program
 
@@ -45,7 +44,7 @@ class Held:
     def copy(self) -> State:
         """The state, in memory that the caller may donate."""
         if sum(leaf.nbytes for leaf in jax.tree.leaves(self.state)) > _LARGE_BYTES:
-            release()
+            collector.release()
         try:
             return _copy_into(self._spares.pop(), self.state)
         except IndexError:
@@ -54,9 +53,3 @@ class Held:
     def successor(self, state: State, past: tuple) -> "Held":
         """Holds what has become of a `copy`, which is recycled in its turn."""
         return Held(state, past, self._spares)
-
-
-def release() -> None:
-    """Gives freed memory back. glibc keeps each thread's for that thread, and XLA has several."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)

@@ -99,6 +99,7 @@ def _read(path: Path) -> Callable[..., Any] | None:
 def _kept(path: Path, lowered: jax.stages.Lowered) -> Callable[..., Any]:
     """Compiles, and keeps the result in place of those that have lain unused for longest."""
     program = lowered.compile()
+    collector.release()
     with contextlib.suppress(Exception):  # Without a cache, the next process only takes longer.
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         if _is_private(path.parent):
