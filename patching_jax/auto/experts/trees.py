@@ -155,7 +155,7 @@ def _draw_rows(key: jax.Array, moments: jax.Array) -> tuple[jax.Array, jax.Array
     """Places `[s]` in the window, and their `moments` `[w, m]`, scaled to stand for all rows.
 
     A row is drawn by the size of its moments, as in minimal variance sampling (Ibragimov and Gusev,
-    2019), so that the rows which are still answered wrongly are all among them.
+    2019), so that few of those which are still answered wrongly are missed.
     """
     count, size = min(_SEARCHED, len(moments)), jnp.linalg.norm(moments, axis=1)
     reach = jnp.cumsum(size)
